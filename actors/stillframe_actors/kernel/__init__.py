@@ -1,0 +1,8 @@
+"""A small actor kernel on anyio. It knows nothing of agents."""
+
+from .actor import Actor, MailboxStatistics
+from .directory import Directory, Ref
+from .promise import Promise, Request
+from .threads import Batcher, Workers
+
+__all__ = ["Actor", "Batcher", "Directory", "MailboxStatistics", "Promise", "Ref", "Request", "Workers"]

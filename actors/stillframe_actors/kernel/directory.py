@@ -1,0 +1,94 @@
+"""Actors by key. A ref is an address: the actor behind it is loaded on demand and unloaded when idle."""
+
+import contextvars
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from anyio.abc import TaskGroup
+
+from ..errors import ClosedError, OverloadedError
+from .actor import Actor, Cell, MailboxStatistics
+from .promise import Promise, Request
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Directory(Generic[K]):
+    """All actors of one kind, at most `capacity` of them resident."""
+
+    def __init__(
+        self, name: str, create: Callable[[K], Actor[Any]], tasks: TaskGroup, now: Callable[[], float], capacity: int
+    ) -> None:
+        self.name = name
+        self._create = create
+        self._tasks = tasks
+        self._now = now
+        self._capacity = capacity
+        self._cells: OrderedDict[K, Cell] = OrderedDict()  # least recently used first
+        self._context = contextvars.copy_context()  # so that no actor inherits its first caller's variables
+        self._closed = False
+
+    def __call__(self, key: K) -> "Ref":
+        return Ref(self, key)
+
+    def cell(self, key: K) -> Cell:
+        if self._closed:
+            raise ClosedError("the runtime is closed")
+        cell = self._cells.get(key)
+        if cell is None or cell.stopped.is_set():
+            self._cells.pop(key, None)
+            if len(self._cells) >= self._capacity:
+                self._unload_one()
+            cell = self._cells[key] = Cell(self.name, partial(self._create, key))
+            self._context.run(partial(self._tasks.start_soon, cell.run, name=self.name))
+        self._cells.move_to_end(key)
+        cell.last_used = self._now()
+        return cell
+
+    def _unload_one(self) -> None:
+        for key, cell in self._cells.items():
+            if cell.idle:
+                self._cells.pop(key).stop()
+                return
+        raise OverloadedError(f"all {self._capacity:,} resident {self.name}s are busy")
+
+    def unload_idle(self, seconds: float) -> None:
+        before = self._now() - seconds
+        for key in [key for key, cell in self._cells.items() if cell.last_used <= before and cell.idle]:
+            self._cells.pop(key).stop()
+
+    async def stop(self, where: Callable[[K], bool] = lambda key: True) -> None:
+        """Stop these actors, busy or not. They come back on demand unless the directory is closed."""
+        cells = [self._cells.pop(key) for key in list(self._cells) if where(key)]
+        for cell in cells:
+            cell.stop()
+        for cell in cells:
+            await cell.stopped.wait()
+
+    def close(self) -> None:
+        self._closed = True
+
+    def statistics(self) -> MailboxStatistics:
+        cells = self._cells.values()
+        return MailboxStatistics(len(cells), sum(len(c.mailbox) for c in cells), sum(c.running for c in cells))
+
+
+class Ref:
+    __slots__ = ("_directory", "_key")
+
+    def __init__(self, directory: Directory[Any], key: Hashable) -> None:
+        self._directory = directory
+        self._key = key
+
+    async def post(self, message: Request[T]) -> Promise[T]:
+        """Put a message in the mailbox, waiting while that is full."""
+        reply: Promise[T] = Promise()
+        while not (cell := self._directory.cell(self._key)).offer(message, reply):
+            await cell.wait_for_room()
+        return reply
+
+    async def ask(self, message: Request[T]) -> T:
+        return await (await self.post(message)).wait()

@@ -1,0 +1,111 @@
+"""Blocking work, on threads that belong to one runtime.
+
+anyio's own worker threads are shared with the host and outlive any block, so they would neither keep
+tools apart from storage nor be gone when the runtime is.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar, TypeVarTuple
+
+import anyio
+from anyio.lowlevel import current_token
+
+from ..errors import ClosedError
+from .promise import Promise
+
+T = TypeVar("T")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+BATCH_SIZE = 500
+
+
+class Workers:
+    """A pool of at most `size` threads, started as needed."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self._executor = ThreadPoolExecutor(size, f"stillframe-{name}")
+        self._loop = current_token()
+        self._closed = False
+        self.pending = 0
+
+    def start(self, work: Callable[[], T], done: Callable[[Future[T]], None]) -> Future[T]:
+        """Run `work` in a thread, then call `done` on the event loop."""
+        if self._closed:
+            raise ClosedError("the runtime is closed")
+        future = self._executor.submit(work)
+        self.pending += 1
+        future.add_done_callback(partial(self._leave_thread, done))
+        return future
+
+    def _leave_thread(self, done: Callable[[Future[T]], None], future: Future[T]) -> None:
+        with suppress(anyio.RunFinishedError):  # an abandoned job can outlive the event loop
+            self._loop.backend_class.run_sync_soon(self._finish, (done, future), self._loop.native_token)
+
+    def _finish(self, done: Callable[[Future[T]], None], future: Future[T]) -> None:
+        self.pending -= 1
+        done(future)
+
+    async def run(self, work: Callable[[*Args], T], *args: *Args, grace: float = 0) -> T:
+        """If cancelled, drop a job that has not started, and wait `grace` seconds for one that has."""
+        finished = anyio.Event()
+        future = self.start(lambda: work(*args), lambda _: finished.set())
+        try:
+            await finished.wait()
+        finally:
+            if not finished.is_set() and not future.cancel() and grace:
+                with anyio.move_on_after(grace, shield=True):
+                    await finished.wait()
+        return future.result()
+
+    async def close(self, grace: float) -> None:
+        """Join the threads. One still busy after `grace` seconds cannot be killed, and is left to end."""
+        with anyio.move_on_after(grace, shield=True):
+            while self.pending:  # noqa: ASYNC110 (only at shutdown, where an event would cost every job)
+                await anyio.sleep(0.002)
+        self._closed = True
+        self._executor.shutdown(wait=not self.pending)
+
+
+class Batcher(Generic[T, R]):
+    """Shares one thread hop between all items that arrive while the previous batch runs.
+
+    An item is always handled by a batch that starts after it was submitted. `handle` returns one outcome
+    for each item; an exception among them fails that item alone.
+    """
+
+    def __init__(self, workers: Workers, handle: Callable[[list[T]], Sequence[R | Exception]]) -> None:
+        self._workers = workers
+        self._handle = handle
+        self._waiting: list[tuple[T, Promise[R]]] = []
+        self._busy = False
+
+    async def submit(self, item: T) -> R:
+        promise: Promise[R] = Promise()
+        self._waiting.append((item, promise))
+        if not self._busy:
+            self._flush()
+        return await promise.wait()
+
+    def _flush(self) -> None:
+        batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
+        try:
+            self._workers.start(partial(self._handle, [item for item, _ in batch]), partial(self._deliver, batch))
+            self._busy = True
+        except ClosedError as error:
+            for _, promise in batch + self._waiting:
+                promise.fail(error)
+
+    def _deliver(self, batch: list[tuple[T, Promise[R]]], future: Future[Any]) -> None:
+        error = future.exception()
+        for (_, promise), outcome in zip(batch, [error] * len(batch) if error else future.result(), strict=True):
+            if isinstance(outcome, BaseException):
+                promise.fail(outcome)
+            else:
+                promise.resolve(outcome)
+        self._busy = False
+        if self._waiting:
+            self._flush()
