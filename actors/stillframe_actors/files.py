@@ -1,0 +1,87 @@
+"""Reading users' files, and noticing that they changed. These functions block: call them in a thread."""
+
+import os
+import stat
+import time
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from .errors import SourceError
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_YAML_DEPTH = 50
+MAX_YAML_NODES = 100_000
+
+# File times advance in ticks, so a second edit within one tick can leave a stamp as it was.
+_SETTLED_NS = 25_000_000
+
+
+def read_text(path: Path) -> str | None:
+    """The file's text, without a BOM and with LF line ends, or None if there is no such file."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise SourceError(f"{path} is not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise SourceError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        text = path.read_text(encoding="utf-8-sig")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except UnicodeDecodeError as error:
+        byte = error.object[error.start]
+        raise SourceError(f"{path} is not UTF-8 (byte 0x{byte:02X} at {error.start}); save it as UTF-8") from error
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read: {error.strerror}") from error
+    if "\0" in text:
+        raise SourceError(f"{path} holds NUL bytes, as UTF-16 does; save it as UTF-8")
+    return text
+
+
+def stamp(path: str) -> Hashable:
+    """A value that differs from every earlier stamp of this path if the file may have changed.
+
+    It includes the inode change time, which an editor cannot set back as it can the modification time.
+    """
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        return error.errno
+    if abs(time.time_ns() - status.st_ctime_ns) < _SETTLED_NS:
+        return object()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def parse_yaml(text: str, path: Path) -> Any:
+    """Nesting and aliases are measured first, since a few lines of either can expand without end."""
+    import yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        _measure_yaml(yaml.parse(text, loader), path)
+        return yaml.load(text, loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SourceError(f"{path}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise SourceError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _measure_yaml(events: Iterable[Any], path: Path) -> None:
+    import yaml
+
+    nodes = 0
+    sizes: dict[str, int] = {}  # of each anchored value, in nodes
+    opened: list[tuple[str | None, int]] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, nodes))
+            sizes[event.anchor or ""] = MAX_YAML_NODES  # until it closes, an alias to it would be a cycle
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor or ""] = nodes - start
+        nodes += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_YAML_DEPTH:
+            raise SourceError(f"{path} nests deeper than the limit of {MAX_YAML_DEPTH} levels")
+        if nodes > MAX_YAML_NODES:
+            raise SourceError(f"{path} has more than the limit of {MAX_YAML_NODES:,} values, with aliases expanded")

@@ -1,0 +1,98 @@
+"""The points where a host's code takes part in a session, and how a failing hook is contained."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import anyio
+
+from .events import Notice
+from .tools import ToolContext
+from .transcript import Message
+
+T = TypeVar("T")
+
+HookPoint = Literal["pre_llm_call", "approve_tool", "before_compression", "memory_provider", "after_review"]
+
+log = logging.getLogger("stillframe")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnStart:
+    context: ToolContext[Any]
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolRequest:
+    context: ToolContext[Any]
+    name: str
+    arguments: str  # the model's raw JSON
+    sensitive: bool  # it writes a file, runs a command, or is a memory write under `write_approval`
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CompressionStart:
+    session_id: str
+    profile: str | None
+    trigger: str
+    messages: list[Message]  # those about to leave the context
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemoryQuery:
+    profile: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReviewEnd:
+    session_id: str
+    profile: str | None
+    saved: list[str]  # a line for each write, such as "USER.md: added 'Prefers tea'"
+
+
+@dataclass(frozen=True, slots=True)
+class Inject:
+    """Text for the model to read."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """`reason` tells the model why a call was refused."""
+
+    allow: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    point: HookPoint
+    name: str
+    function: Callable[[Any], Awaitable[object]]
+
+    async def call(self, argument: object, returns: type[T], seconds: float | None) -> T | Notice | None:
+        """The hook's answer, or a notice of its failure. The exception itself is only logged."""
+        try:
+            with anyio.fail_after(seconds):
+                answer = await self.function(argument)
+        except Exception as error:
+            log.exception("the %s hook %r failed", self.point, self.name)
+            problem = "timed out" if isinstance(error, TimeoutError) else f"raised {type(error).__name__}"
+        else:
+            if answer is None or isinstance(answer, returns):
+                return answer
+            problem = f"returned {type(answer).__name__}, not {returns.__name__} or None"
+        return Notice(f"hook:{self.name}", f"the {self.point} hook {self.name!r} {problem}")
+
+
+class Hooks:
+    def __init__(self, hooks: tuple[Hook, ...]) -> None:
+        self._by_point: dict[HookPoint, list[Hook]] = {}
+        for hook in hooks:
+            self._by_point.setdefault(hook.point, []).append(hook)
+
+    def __getitem__(self, point: HookPoint) -> list[Hook]:
+        return self._by_point.get(point, [])

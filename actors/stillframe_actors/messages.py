@@ -1,0 +1,212 @@
+"""Every message between actors. `Request[T]` is answered with a `T`, or with a StillframeError.
+
+    Session ──Complete──▶ Provider          Session ──Write──▶ Memory ──▶ disk      (snapshot untouched)
+    Session ──Compare───▶ Assembler
+    Session ──Compress──▶ Compressor ──Complete──▶ Provider
+                          Compressor ──Assemble──▶ Assembler ──Read──▶ Memory
+    Session ◀──Rebuild─── Compressor
+
+Only the compressor sends `Rebuild`, and only `Rebuild` replaces a snapshot.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from .caching import LastRequest
+from .context import Prompt, Trigger
+from .drift import Drift
+from .events import Event, Notice, Rebuilt, Reply
+from .exchange import Completion, Exchange
+from .kernel import Request
+from .profile import Profile, Target
+from .reentry import Caller
+from .settings import Settings
+from .snapshot import Snapshot
+from .storage import Lease, Setup
+from .tools import Toolset
+from .transcript import Injection, StoredMessage, UserMessage
+
+# ── To a session ──────────────────────────────────────────────────────────────────────────────────────
+
+
+class Open(Request[None], frozen=True):
+    """Create or resume. On resume, a field of `setup` that is None keeps its stored value."""
+
+    setup: Setup
+    create: bool
+    history: tuple[StoredMessage, ...] = ()  # what a new session starts with
+
+
+class Send(Request[Reply], frozen=True):
+    """Take a turn, after those that are already waiting."""
+
+    message: UserMessage
+    deps: Any
+    turn_id: str | None
+    emit: Callable[[Event], None] | None
+    callers: tuple[Caller, ...]  # the turns whose tools are waiting for this one
+
+
+class Cancel(Request[bool], frozen=True):
+    """Interrupt the running turn. The answer says whether there was one."""
+
+
+class CheckDrift(Request[list[Drift]], frozen=True):
+    """Compare the snapshot with every source, read afresh."""
+
+
+class Delete(Request[None], frozen=True):
+    """Stop all work and erase the session."""
+
+
+class View(Struct, frozen=True):
+    """A session's committed state at one moment."""
+
+    lease: Lease
+    setup: Setup
+    prompt: Prompt
+    last: LastRequest | None
+    tokens: int  # the prompt's size, resting on reported usage
+
+
+class Inspect(Request[View], frozen=True):
+    """From the compressor: own the session, and show what a rebuild would start from."""
+
+    may_store: bool = True  # False moves the session off the disk first, since a summary is conversation too
+
+
+class Review(Request[None], frozen=True):
+    """From the compressor: these turns are about to leave the context, so save what should last."""
+
+    view: View
+
+
+class Rebuild(Request[Rebuilt | None], frozen=True):
+    """From the compressor: start a new generation. None means that it no longer fits and must be planned again."""
+
+    lease: Lease
+    base_generation: int
+    snapshot: Snapshot
+    cut: int
+    lead: tuple[Injection, ...]
+    trigger: Trigger
+    began: float
+
+
+SessionMessage = Open | Send | Cancel | CheckDrift | Delete | Inspect | Review | Rebuild
+
+# ── To a profile's prompt assembler ───────────────────────────────────────────────────────────────────
+
+
+class Sources(Struct, frozen=True):
+    """Durable state as it stands."""
+
+    settings: Settings
+    texts: dict[str, str]  # by source name; an empty source is left out
+    tools: Toolset
+    notices: tuple[Notice, ...]  # whatever was skipped or cut
+
+
+class Assemble(Request[tuple[Snapshot, Sources]], frozen=True):
+    """Read every source afresh and freeze them. One that is unreadable keeps its text from `previous`."""
+
+    setup: Setup
+    previous: Snapshot | None = None
+
+
+class Compare(Request[Sources], frozen=True):
+    """Give the current sources, to hold against `snapshot`.
+
+    Memory and configuration are as of this message. Other sources may lag by a second unless `exact` is set.
+    """
+
+    setup: Setup
+    snapshot: Snapshot
+    exact: bool = False
+
+
+class LoadSkill(Request[Injection | None], frozen=True):
+    """A skill's instructions, or one of its files. None if there is no such skill."""
+
+    name: str
+    session_id: str
+    file_path: str | None = None
+
+
+class FindRules(Request[list[Injection | Notice]], frozen=True):
+    """The nested context files that govern these paths, outermost first."""
+
+    cwd: str
+    paths: tuple[str, ...]
+
+
+AssemblerMessage = Assemble | Compare | LoadSkill | FindRules
+
+# ── To a profile's memory writer ──────────────────────────────────────────────────────────────────────
+
+
+class Read(Request[tuple[str, ...]], frozen=True):
+    """The entries of one memory file."""
+
+    target: Target
+    settings: Settings | None = None  # if the asker has just read them
+
+
+class Written(Struct, frozen=True):
+    changed: bool  # False for a duplicate add
+    dropped: str  # the text that a replace or remove took out
+    used: int
+    limit: int
+
+
+class Write(Request[Written], frozen=True):
+    """Change a memory file, durably. No snapshot is touched."""
+
+    target: Target
+    action: Literal["add", "replace", "remove"]
+    content: str = ""
+    old_text: str = ""
+    by: Literal["owner", "agent"] = "owner"
+    approved: bool = False
+    seen: str = ""  # the file's text in the agent's snapshot
+
+
+MemoryMessage = Read | Write
+
+# ── To the compressor ─────────────────────────────────────────────────────────────────────────────────
+
+
+class Refresh(Request[Rebuilt], frozen=True):
+    """Rebuild without summarising."""
+
+    profile: Profile
+    session_id: str
+    trigger: Trigger = "refresh"
+
+
+class Compress(Request[Rebuilt], frozen=True):
+    """Summarise what can be, then rebuild. An automatic trigger fails unless the context shrinks."""
+
+    profile: Profile
+    session_id: str
+    trigger: Literal["compress", "threshold", "overflow"] = "compress"
+    pressure: int = 0  # how many times this request has already overflowed; each keeps less
+
+
+CompressorMessage = Refresh | Compress
+
+# ── To an endpoint's provider client ──────────────────────────────────────────────────────────────────
+
+
+class Complete(Request[Completion], frozen=True):
+    """Ask the model. Tokens and attempts go to `exchange` as they happen."""
+
+    prompt: Prompt
+    settings: Settings  # live: the key, headers, timeouts and retries
+    profile: str  # for fair admission
+    exchange: Exchange
+
+
+ProviderMessage = Complete

@@ -1,0 +1,30 @@
+"""Turns a deadlock into an error: a tool or hook must not wait for the session that is waiting for it."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from .errors import UsageError
+from .profile import Profile
+
+
+@dataclass(slots=True)
+class Caller:
+    profile: Profile
+    session_id: str
+    waiting: bool = True  # a task that a tool started can outlive the turn
+
+
+_callers: ContextVar[tuple[Caller, ...]] = ContextVar("stillframe_callers", default=())
+
+
+def enter_turn(turn: Caller, callers: tuple[Caller, ...]) -> None:
+    """Mark the current task, and every task or thread that it starts, as working for these turns."""
+    _callers.set((*callers, turn))
+
+
+def check_reentry(profile: Profile, session_id: str, method: str) -> tuple[Caller, ...]:
+    """Return the turns that wait for the current task, having checked that none is this session's."""
+    callers = _callers.get()
+    if any(c.waiting and c.profile is profile and c.session_id == session_id for c in callers):
+        raise UsageError(f"a tool or hook cannot call {method}() on its own session: the turn is waiting for it")
+    return callers

@@ -1,0 +1,155 @@
+"""A profile's configuration, as validated values. The runtime loads it; docs/config.md describes each key."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import orjson
+from msgspec import Meta, Struct
+
+from .events import Notice
+from .snapshot import ModelSpec
+from .text import digest
+
+Count = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+DEFAULT_WINDOW = 128_000
+
+
+class ModelSettings(Struct, frozen=True):
+    provider: str = ""
+    default: str = ""
+    base_url: str = ""
+    api_key: str = ""
+    api_mode: Literal["", "chat_completions", "anthropic_messages", "responses"] = ""
+    context_length: Size | None = None
+    max_tokens: Size | None = None
+    temperature: Annotated[float, Meta(ge=0)] | None = None
+    extra_body: dict[str, Any] = {}
+    extra_headers: dict[str, str] = {}
+    max_concurrency: Size = 1000
+    connect_timeout: Seconds = 10
+    first_byte_timeout: Seconds = 300
+    idle_timeout: Seconds = 120
+
+    def __repr__(self) -> str:  # keys and headers stay out of logs and tracebacks
+        return f"ModelSettings(provider={self.provider!r}, default={self.default!r})"
+
+
+class MemorySettings(Struct, frozen=True):
+    memory_enabled: bool = True
+    user_profile_enabled: bool = True
+    memory_char_limit: Size = 2200
+    user_char_limit: Size = 1375
+    write_approval: bool = False
+    provider: str = "file"
+    nudge_interval: Count = 10
+
+
+class CompressionSettings(Struct, frozen=True):
+    enabled: bool = True
+    threshold: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    protect_last_n: Count = 20
+    timeout: Seconds = 300
+
+
+class CachingSettings(Struct, frozen=True):
+    cache_ttl: Literal["5m", "1h"] = "5m"
+
+
+class ContextSettings(Struct, frozen=True):
+    on_drift: Literal["hold", "notify", "rebuild_when_cold", "rebuild"] = "hold"
+
+
+class SessionSettings(Struct, frozen=True):
+    persist: bool | None = None
+    store: str | None = None
+
+    def __repr__(self) -> str:  # a database URL can hold a password
+        return f"SessionSettings(persist={self.persist!r})"
+
+
+class SkillSettings(Struct, frozen=True):
+    external_dirs: tuple[str, ...] = ()
+    disabled: tuple[str, ...] = ()
+    template_vars: bool = True
+
+
+class AgentSettings(Struct, frozen=True):
+    max_turns: Size = 90
+    api_max_retries: Count = 3
+    tool_timeout: Seconds = 180
+    hook_timeout: Seconds = 30
+
+
+class Limits(Struct, frozen=True):
+    """Read from the root's configuration when the runtime starts."""
+
+    resident_sessions: Size = 10_000
+    idle_seconds: Seconds = 900
+    queued_turns: Size = 64
+    tool_threads: Size = 64
+    message_chars: Size = 2_000_000
+    tool_result_chars: Size = 100_000
+    shutdown_seconds: Annotated[float, Meta(ge=0)] = 5
+
+
+class Loaded(Struct, frozen=True):
+    """What loading the configuration found out. It is not itself configurable."""
+
+    notices: tuple[Notice, ...] = ()
+    variables: frozenset[str] = frozenset()  # named by `${...}` or `.env`, so possibly secret
+    model_problem: str | None = None  # why no request can be made, and what to set
+
+
+class Settings(Struct, frozen=True, dict=True):
+    model: ModelSettings = ModelSettings()
+    memory: MemorySettings = MemorySettings()
+    compression: CompressionSettings = CompressionSettings()
+    prompt_caching: CachingSettings = CachingSettings()
+    context: ContextSettings = ContextSettings()
+    sessions: SessionSettings = SessionSettings()
+    skills: SkillSettings = SkillSettings()
+    agent: AgentSettings = AgentSettings()
+    limits: Limits = Limits()
+    context_file_max_chars: Size | None = None
+    mcp_servers: dict[str, dict[str, Any]] = {}
+    loaded: Loaded = Loaded()
+
+    def __repr__(self) -> str:
+        return f"Settings(model={self.model!r}, memory={self.memory!r})"
+
+    @property
+    def persist(self) -> bool:
+        return self.memory.memory_enabled if self.sessions.persist is None else self.sessions.persist
+
+    @property
+    def window(self) -> int:
+        return self.model.context_length or DEFAULT_WINDOW
+
+    @property
+    def compress_at(self) -> int:
+        """The prompt size, in tokens, at which compression starts: earlier if the reply would not fit."""
+        room_for_reply = min(self.model.max_tokens or 0, self.window // 2)
+        return min(int(self.window * self.compression.threshold), self.window - room_for_reply)
+
+    @property
+    def file_chars(self) -> int:
+        """How much of SOUL.md or a project file enters the prompt."""
+        return self.context_file_max_chars or min(max(int(self.window * 0.24), 20_000), 500_000)
+
+    @cached_property
+    def model_spec(self) -> ModelSpec:
+        """The part of these settings that a snapshot freezes."""
+        model = self.model
+        return ModelSpec(
+            name=model.default,
+            provider=model.provider,
+            dialect=model.api_mode or "chat_completions",
+            endpoint=digest(f"{model.provider} {model.base_url}")[:12],
+            max_tokens=model.max_tokens,
+            temperature=model.temperature,
+            cache_ttl=self.prompt_caching.cache_ttl,
+            extra_body=orjson.dumps(model.extra_body, option=orjson.OPT_SORT_KEYS).decode(),
+        )

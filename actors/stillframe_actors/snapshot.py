@@ -1,0 +1,83 @@
+"""The frozen part of a session's context: everything that shapes a request, apart from history."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from .text import digest, estimate_tokens
+
+# The names of sources, as drift, receipts and `reply.stale` give them. A project file goes by its own name.
+SOUL = "SOUL.md"
+MEMORY = "MEMORY.md"
+USER = "USER.md"
+INSTRUCTIONS = "instructions"
+POLICY = "memory policy"
+SKILLS = "skills"
+TOOLS = "tools"
+MODEL = "model"
+EXTERNAL = "memory:"  # followed by the provider's name
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: str  # a JSON Schema, in canonical encoding
+
+
+class ModelSpec(Struct, frozen=True, dict=True):
+    name: str
+    provider: str
+    dialect: str
+    endpoint: str  # a digest: the URL itself is read live and never stored
+    max_tokens: int | None
+    temperature: float | None
+    cache_ttl: str
+    extra_body: str  # a JSON object, in canonical encoding
+
+    @cached_property
+    def listing(self) -> str:
+        """One line for each setting, for drift to compare."""
+        return "\n".join(f"{name}: {value}" for name, value in msgspec.structs.asdict(self).items())
+
+
+class Snapshot(Struct, frozen=True, dict=True, weakref=True):
+    """Holds nothing unique to one session, so sessions share it: in RAM, in the store and in the provider's cache."""
+
+    model: ModelSpec
+    tools: tuple[ToolSpec, ...]
+    stable: str
+    context: str
+    volatile: str
+    sources: dict[str, str]  # the text of each source that went in
+
+    @property
+    def tiers(self) -> tuple[str, ...]:
+        """The system prompt's non-empty parts, most stable first."""
+        return tuple(tier for tier in (self.stable, self.context, self.volatile) if tier)
+
+    @property
+    def has_memory(self) -> bool:
+        return POLICY in self.sources
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.encoded)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return {name: digest(text)[:12] for name, text in self.sources.items()}
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(map(estimate_tokens, (*self.tiers, self.sources.get(TOOLS, ""))))
+
+    @cached_property
+    def wire(self) -> dict[str, Any]:
+        """Where the dialect keeps its encoding of this snapshot, made once for all sessions that share it."""
+        return {}

@@ -1,0 +1,70 @@
+"""What the actors need to know of tools. The runtime provides them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from .events import Notice
+from .profile import Profile
+from .settings import Settings
+from .snapshot import Snapshot, ToolSpec
+from .storage import Setup
+from .transcript import Injection
+
+Deps = TypeVar("Deps")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext(Generic[Deps]):
+    """Passed to a tool that has a parameter of this type, and to hooks. The model never sees it."""
+
+    deps: Deps
+    session_id: str
+    profile: str | None
+    cwd: Path | None = None
+
+
+class Invocation(Struct, frozen=True):
+    """The circumstances of one tool call."""
+
+    context: ToolContext[Any]
+    profile: Profile
+    settings: Settings
+    snapshot: Snapshot
+    approved: bool = False  # an approval hook said yes, rather than nothing
+
+
+class ToolOutput(Struct, frozen=True):
+    text: str
+    is_error: bool = False
+    injected: tuple[Injection, ...] = ()
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    def needs_approval(self, settings: Settings) -> bool:
+        """Whether a person would want to be asked first."""
+
+    async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
+        """`arguments` is the model's raw JSON. The text of a ToolError goes to the model."""
+
+
+class Toolset:
+    """The tools that a session may use now, sorted by name so that their order never splits the cache."""
+
+    def __init__(self, tools: Iterable[Tool], notices: tuple[Notice, ...] = ()) -> None:
+        self.by_name = {tool.spec.name: tool for tool in sorted(tools, key=lambda tool: tool.spec.name)}
+        self.specs = tuple(tool.spec for tool in self.by_name.values())
+        self.listing = "\n".join(f"{spec.name}: {spec.description} {spec.parameters}" for spec in self.specs)
+        self.names = frozenset(self.by_name)
+        self.notices = notices  # why some are missing
+
+
+class Toolbox(Protocol):
+    async def select(self, profile: Profile, settings: Settings, setup: Setup, skills: bool, exact: bool) -> Toolset:
+        """Called at every turn, so it returns a cached set. With `exact`, remote tools are listed afresh."""

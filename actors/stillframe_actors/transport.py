@@ -1,0 +1,44 @@
+"""How the provider client reaches a model: over HTTP, or in process."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from msgspec import Struct
+
+from .receipts import Purpose
+from .settings import ModelSettings
+
+
+class Endpoint(Struct, frozen=True):
+    """The key of a provider client."""
+
+    provider: str
+    base_url: str
+    model: str = ""  # only where the runtime serves the model itself
+
+    @classmethod
+    def of(cls, model: ModelSettings) -> "Endpoint":
+        return cls(model.provider, model.base_url, model.default if model.provider == "local" else "")
+
+
+class WireRequest(Struct, frozen=True):
+    path: str  # below the base URL, such as "/chat/completions"
+    headers: Mapping[str, str]
+    body: bytes
+    purpose: Purpose
+    settings: ModelSettings  # for its timeouts
+
+    def __repr__(self) -> str:  # the headers hold the key
+        return f"WireRequest(path={self.path!r}, purpose={self.purpose!r})"
+
+
+class WireResponse(Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]  # found by lower-case name
+    body: AsyncIterator[bytes]
+
+
+class Transport(Protocol):
+    def post(self, request: WireRequest) -> AbstractAsyncContextManager[WireResponse]:
+        """Network faults are ProviderError, on entry or while reading the body."""
