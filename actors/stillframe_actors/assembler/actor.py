@@ -1,0 +1,181 @@
+"""The prompt assembler actor: gathers a profile's sources, as cheaply as each message allows."""
+
+import logging
+from collections.abc import Hashable
+from datetime import date
+from pathlib import Path
+from typing import Any, assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..errors import SourceError
+from ..events import Notice
+from ..hooks import Inject, MemoryQuery
+from ..kernel import Actor, Promise
+from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, Sources
+from ..peers import Peers
+from ..profile import DELIMITER, MEMORY_FILES, Profile, char_limit
+from ..settings import Settings
+from ..snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, SKILLS, TOOLS, ModelSpec, Snapshot
+from ..storage import Setup
+from ..text import clean
+from ..tools import Toolbox
+from ..transcript import Injection
+from . import documents, prompt, skills
+from .documents import Document
+from .shelf import LAG_SECONDS, Shelf
+
+log = logging.getLogger("stillframe")
+
+
+class _Watched(Struct, frozen=True):
+    """The configuration and memory, with the stamps that their files had just before they were read."""
+
+    paths: tuple[str, ...]
+    stamps: Hashable
+    settings: Settings
+    memory: tuple[Document, ...]
+
+
+class AssemblerActor(Actor[AssemblerMessage]):
+    def __init__(self, peers: Peers, profile: Profile, shelf: Shelf, toolbox: Toolbox) -> None:
+        self._peers, self._profile, self._shelf, self._toolbox = peers, profile, shelf, toolbox
+        self._watched: _Watched | None = None
+        self._catalogue: tuple[object, skills.Catalogue] | None = None
+        self._external: tuple[float, list[Document]] | None = None
+        self._logged: tuple[Notice, ...] = ()
+
+    def receive(self, message: AssemblerMessage, reply: Promise[Any]) -> None:
+        match message:
+            case Compare():
+                self.spawn(reply, self._gather, message.setup, message.snapshot, message.exact)
+            case Assemble():
+                self.spawn(reply, self._assemble, message)
+            case LoadSkill():
+                self.spawn(reply, self._load_skill, message)
+            case FindRules():
+                self.spawn(reply, self._shelf.workers.run, documents.find_rules, message.cwd, message.paths)
+            case _:
+                assert_never(message)
+
+    async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
+        sources = await self._gather(message.setup, message.previous, exact=True)
+        today = date.fromtimestamp(self._peers.clock.now())
+        snapshot = prompt.freeze(sources.texts, _model(sources.settings, message.setup), sources.tools.specs, today)
+        return self._shelf.share(snapshot), sources
+
+    async def _gather(self, setup: Setup, frozen: Snapshot | None, exact: bool) -> Sources:
+        watched = await self._watch()
+        settings, bare = watched.settings, bool(setup.transient and setup.transient.bare)
+        catalogue = skills.Catalogue((), ()) if bare else await self._skills(settings, exact)
+        tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact)
+        found = await self._documents(settings, setup, exact)
+        texts = {
+            SKILLS: catalogue.index(tools.names),
+            INSTRUCTIONS: setup.instructions or "",
+            TOOLS: tools.listing,
+            MODEL: _model(settings, setup).listing,
+        }
+        if settings.memory.memory_enabled and not bare:
+            texts[POLICY] = prompt.policy(settings.memory, writable=not setup.transient)
+            found += [*watched.memory, *await self._recall(settings, exact)]
+        notices = [*settings.loaded.notices, *catalogue.notices, *tools.notices]
+        for document in found:
+            notices += document.notices
+            if document.text is not None:
+                texts[document.name] = document.text
+            elif frozen and document.name in frozen.sources:  # unreadable is not empty
+                texts[document.name] = frozen.sources[document.name]
+        self._log(tuple(notices))
+        return Sources(settings, {name: text for name, text in texts.items() if text}, tools, tuple(notices))
+
+    async def _watch(self) -> _Watched:
+        """One batched look at the files' stamps. Only if they moved is anything opened."""
+        profile, known = self._profile, self._watched
+        paths = known.paths if known else profile.watched(await profile.settings())
+        stamps = profile.revision, await self._shelf.stamps(paths)
+        known = self._watched  # another turn may have read them meanwhile
+        unchanged = known if known and (known.paths, known.stamps) == (paths, stamps) else None
+        if unchanged and profile.memory_in_files(unchanged.settings):
+            return unchanged
+        settings = unchanged.settings if unchanged else await profile.settings()
+        memory = await self._read_memory(settings) if settings.memory.memory_enabled else ()
+        watch = profile.watched(settings)
+        self._watched = _Watched(watch, stamps if watch == paths else None, settings, memory)
+        return self._watched
+
+    async def _read_memory(self, settings: Settings) -> tuple[Document, ...]:
+        writer = self._peers.memory(self._profile)
+        reads = [(target, await writer.post(Read(target, settings))) for target in MEMORY_FILES]
+        found = []
+        for target, entries in reads:
+            name, limit = MEMORY_FILES[target], char_limit(settings, target)
+            try:
+                text = DELIMITER.join(await entries.wait())
+            except SourceError as error:
+                found.append(Document(name, None, (Notice(name, str(error)),)))
+                continue
+            over = Notice(name, f"{name} holds {len(text):,} characters, over its limit of {limit:,}; adds will fail")
+            found.append(Document(name, text, (over,) if len(text) > limit else ()))
+        return tuple(found)
+
+    async def _documents(self, settings: Settings, setup: Setup, exact: bool) -> list[Document]:
+        found = []
+        for folder in reversed(self._profile.folders):
+            if soul := await self._shelf.read(documents.read_soul, (folder, settings.file_chars), exact):
+                found.append(soul)
+                break
+        if setup.cwd:
+            found += await self._shelf.read(documents.read_project, (setup.cwd, settings.file_chars), exact)
+        return found
+
+    async def _skills(self, settings: Settings, exact: bool) -> skills.Catalogue:
+        folders = self._profile.folders
+        base = folders[0] if folders else Path()
+        roots = [base / folder for folder in settings.skills.external_dirs] + [folder / "skills" for folder in folders]
+        scans = [await self._shelf.read(skills.scan, root, exact) for root in roots]
+        made_from = scans, settings.skills.disabled  # an unchanged scan is the same object, so this is cheap
+        if self._catalogue is None or self._catalogue[0] != made_from:
+            self._catalogue = made_from, skills.Catalogue(*made_from)
+        return self._catalogue[1]
+
+    async def _recall(self, settings: Settings, exact: bool) -> list[Document]:
+        """A block from each external memory provider."""
+        hooks, now = self._peers.hooks["memory_provider"], self._peers.clock.now()
+        if not hooks or (self._external and not exact and now - self._external[0] < LAG_SECONDS):
+            return self._external[1] if self._external else []
+        found = []
+        for hook in hooks:
+            name = EXTERNAL + hook.name
+            answer = await hook.call(MemoryQuery(profile=self._profile.name), Inject, settings.agent.hook_timeout)
+            if isinstance(answer, Notice):
+                found.append(Document(name, None, (answer,)))
+            elif answer:
+                found.append(documents.cut(name, clean(answer.text).strip(), settings.file_chars))
+        self._external = now, found
+        return found
+
+    async def _load_skill(self, message: LoadSkill) -> Injection | None:
+        settings = (await self._watch()).settings
+        skill = (await self._skills(settings, exact=True)).skills.get(skills.slug(message.name))
+        if skill is None:
+            return None
+        variables = {"HERMES_SKILL_DIR": skill.folder, "HERMES_SESSION_ID": message.session_id}
+        return await self._shelf.workers.run(
+            skills.load, skill, message.file_path, variables if settings.skills.template_vars else {}
+        )
+
+    def _log(self, notices: tuple[Notice, ...]) -> None:
+        if notices and notices != self._logged:
+            for notice in set(notices) - set(self._logged):
+                log.warning("%s", notice.message)
+            self._logged = notices
+
+
+def _model(settings: Settings, setup: Setup) -> ModelSpec:
+    model, asked = settings.model_spec, setup.transient
+    if asked is None:
+        return model
+    temperature = model.temperature if asked.temperature is None else asked.temperature
+    return replace(model, temperature=temperature, max_tokens=asked.max_tokens or model.max_tokens)

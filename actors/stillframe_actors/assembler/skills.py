@@ -1,0 +1,166 @@
+"""Skills in the SKILL.md format: finding them, indexing them and loading one."""
+
+import os
+import re
+import sys
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from ..errors import SourceError
+from ..events import Notice
+from ..files import parse_yaml, read_text, stamp
+from ..snapshot import SKILLS
+from ..text import clean, shorten
+from ..transcript import Injection
+from .documents import FRONT_MATTER
+
+DESCRIPTION_CHARS = 200
+SKILL_CHARS = 100_000
+MAX_DEPTH = 6
+LISTED_FILES = 100
+
+_SKIPPED = frozenset({"node_modules", "venv", "__pycache__", "site-packages"})
+_PLATFORM = {"darwin": "macos"}.get(sys.platform, sys.platform)
+_PLAIN_FIELD = re.compile(r"^(name|description):[ \t]+([^\s\"'>|\[{].*?)[ \t]*$", re.MULTILINE)
+
+
+class Skill(Struct, frozen=True):
+    name: str
+    category: str
+    description: str
+    folder: str
+    requires_tools: frozenset[str] = frozenset()
+    fallback_for_tools: frozenset[str] = frozenset()
+
+
+# By the path of each SKILL.md: its stamp, and the skill, the reason it is unusable, or None if it is for elsewhere.
+Scan = dict[str, tuple[Hashable, Skill | Notice | None]]
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[\s_]+", "-", name.strip().lower())
+
+
+def scan(root: Path, previous: Scan | None) -> Scan:
+    """Blocks. Parses only the files whose stamp changed, and returns `previous` itself if none did."""
+    found: Scan = {}
+    for path, category in _skill_files(str(root), ()):
+        now, known = stamp(path), (previous or {}).get(path)
+        found[path] = known if known and known[0] == now else (now, _parse(Path(path), category))
+    return previous if previous is not None and found == previous else found
+
+
+def _skill_files(folder: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    if trail and os.path.lexists(path := f"{folder}/SKILL.md"):
+        yield path, "/".join(trail[:-1])
+    elif len(trail) < MAX_DEPTH:
+        try:
+            with os.scandir(folder) as entries:
+                names = sorted(entry.name for entry in entries if entry.is_dir())
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError:  # parsing this path will name the cause
+            yield f"{folder}/SKILL.md", ""
+            return
+        for name in names:
+            if not name.startswith(".") and name not in _SKIPPED:
+                yield from _skill_files(f"{folder}/{name}", (*trail, name))
+
+
+def _parse(path: Path, category: str) -> Skill | Notice | None:
+    try:
+        text = read_text(path)
+        if not text or not text.strip():
+            raise SourceError(f"{path} is empty")
+        header = FRONT_MATTER.match(text)
+        fields = _fields(header[1], path) if header else {}
+        name = clean(str(fields.get("name") or path.parent.name).strip())
+        if len(name) > 64 or "\n" in name:
+            raise SourceError(f"{path}: the name must be one line of at most 64 characters")
+    except SourceError as error:
+        return Notice(SKILLS, clean(f"skipped a skill: {error}"))
+    if (platforms := _names(fields.get("platforms"))) and _PLATFORM not in platforms:
+        return None
+    body = text[header.end() if header else 0 :].strip()
+    description = " ".join(str(fields.get("description") or body.partition("\n")[0].lstrip("# ")).split())
+    hermes = _section(_section(fields, "metadata"), "hermes")
+    return Skill(
+        name,
+        clean(category),
+        clean(description[:DESCRIPTION_CHARS]),
+        str(path.parent),
+        _names(hermes.get("requires_tools")),
+        _names(hermes.get("fallback_for_tools")),
+    )
+
+
+def _fields(header: str, path: Path) -> dict[str, Any]:
+    """People write `description: Use for: reviews`, which is not YAML, so such values are quoted first."""
+    quoted = _PLAIN_FIELD.sub(lambda m: f"{m[1]}: >-\n {m[2]}" if ": " in m[2] else m[0], header)
+    fields = parse_yaml("\n" + quoted, path)
+    if not isinstance(fields, dict | None):
+        raise SourceError(f"{path}: the front matter must be `key: value` lines")
+    return fields or {}
+
+
+def _section(fields: dict[str, Any], key: str) -> dict[str, Any]:
+    return section if isinstance(section := fields.get(key), dict) else {}
+
+
+def _names(value: object) -> frozenset[str]:
+    return frozenset(map(str, value if isinstance(value, list) else [value] if value else []))
+
+
+class Catalogue:
+    """The skills of one profile. Of two with one name, the one from the later folder wins."""
+
+    def __init__(self, scans: Iterable[Scan], disabled: Iterable[str]) -> None:
+        self.skills: dict[str, Skill] = {}
+        notices = []
+        for found in scans:
+            here: dict[str, Skill] = {}
+            for _, item in found.values():
+                if isinstance(item, Notice):
+                    notices.append(item)
+                elif item and (first := here.setdefault(slug(item.name), item)) is not item:
+                    notices.append(Notice(SKILLS, clean(f"skipped {item.folder}: {first.folder} has the same name")))
+            self.skills |= here
+        for name in disabled:
+            self.skills.pop(slug(name), None)
+        self.notices = tuple(notices)
+        self._indexes: dict[frozenset[str], str] = {}
+
+    def index(self, tools: frozenset[str]) -> str:
+        """A line for each skill that suits these tools, sorted by category and name."""
+        if tools not in self._indexes:
+            suited = [s for s in self.skills.values() if s.requires_tools <= tools and not s.fallback_for_tools & tools]
+            lines = []
+            for category, skills in groupby(sorted(suited, key=lambda s: (s.category, s.name)), lambda s: s.category):
+                lines += [f"{category}:"] if category else []
+                lines += [f"- {skill.name}: {skill.description}" for skill in skills]
+            self._indexes[tools] = "\n".join(lines)
+        return self._indexes[tools]
+
+
+def load(skill: Skill, file_path: str | None, variables: dict[str, str]) -> Injection:
+    """Blocks. A file outside the skill's own folder is refused."""
+    folder = Path(os.path.realpath(skill.folder))
+    path = folder / (file_path or "SKILL.md")
+    if file_path and ("\0" in file_path or not Path(os.path.realpath(path)).is_relative_to(folder)):
+        raise SourceError(f"{file_path!r} is outside the skill's folder")
+    text = read_text(path)
+    if text is None:
+        raise SourceError(f"the skill {skill.name!r} has no file {file_path or 'SKILL.md'!r}")
+    key = f"{skill.name}/{file_path}" if file_path else skill.name
+    if not file_path:
+        text = FRONT_MATTER.sub("", text).strip()
+        for name, value in variables.items():
+            text = text.replace(f"${{{name}}}", value)
+        files = (str(p.relative_to(folder)) for p in sorted(folder.glob("[!.]*/**/*")) if p.is_file())
+        if listed := ", ".join(islice(files, LISTED_FILES)):
+            text += f"\n\n[Its files, which skill_view reads by file_path: {listed}]"
+    return Injection("skill", key, clean(f"[Skill: {key}]\n{shorten(text, SKILL_CHARS, key)}"))

@@ -1,0 +1,1 @@
+"""One actor for the runtime: plans, summarises, and is the only sender of `Rebuild`."""

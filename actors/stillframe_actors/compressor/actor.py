@@ -1,0 +1,141 @@
+"""The compressor actor. Each request is a child task: inspect, plan, summarise, assemble, `Rebuild`."""
+
+from typing import Any, assert_never
+from weakref import WeakValueDictionary
+
+import anyio
+from msgspec.structs import replace
+
+from ..context import Prompt, Trigger
+from ..errors import CompressionError, NothingToSummariseError, ProviderError
+from ..events import Notice, Rebuilt
+from ..exchange import Completion
+from ..hooks import CompressionStart
+from ..kernel import Actor, Promise, Ref
+from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, View
+from ..peers import Peers, forced_rebuild
+from ..profile import Profile
+from ..settings import Settings
+from ..storage import SessionKey
+from ..text import estimate_tokens
+from ..transcript import Injection, as_history, weigh
+from .plan import Plan, plan
+from .summary import summarise
+
+PLANS = 20
+
+
+class _Locks:
+    """Jobs for one session take turns, or they would keep outdating each other's plans.
+
+    A refresh does not wait for a summary: the summary still fits afterwards, and is used.
+    """
+
+    def __init__(self) -> None:
+        self.compress = anyio.Lock(fast_acquire=True)
+        self.refresh = anyio.Lock(fast_acquire=True)
+
+
+class CompressorActor(Actor[CompressorMessage]):
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+        self._locks: WeakValueDictionary[tuple[Profile, str], _Locks] = WeakValueDictionary()
+
+    def receive(self, message: CompressorMessage, reply: Promise[Any]) -> None:
+        locks = self._locks.setdefault((message.profile, message.session_id), _Locks())
+        job = _Job(self._peers, message.profile, message.session_id, locks)
+        match message:
+            case Refresh():
+                self.spawn(reply, job.refresh, message.trigger)
+            case Compress():
+                self.spawn(reply, job.compress, message)
+            case _:
+                assert_never(message)
+
+
+class _Job:
+    def __init__(self, peers: Peers, profile: Profile, session_id: str, locks: _Locks) -> None:
+        self._peers, self._profile, self._session_id, self._locks = peers, profile, session_id, locks
+        self._session: Ref = peers.session((profile, session_id))
+        self._began = peers.clock.now()
+        self._notices: list[Notice] = []
+
+    async def refresh(self, trigger: Trigger) -> Rebuilt:
+        async with self._locks.refresh:
+            for _ in range(PLANS):
+                view = await self._session.ask(Inspect())
+                frame = view.prompt.context.frame
+                if rebuilt := await self._rebuild(view, frame.cut, frame.lead, trigger):
+                    return rebuilt
+        raise CompressionError("the session kept changing while it was being rebuilt")
+
+    async def compress(self, request: Compress) -> Rebuilt:
+        async with self._locks.compress:
+            settings = await self._profile.settings()
+            view = await self._session.ask(Inspect(settings.persist))
+            if trigger := forced_rebuild(view.prompt.context.snapshot, settings):
+                await self.refresh(trigger)
+                view = await self._session.ask(Inspect())
+            summarised_from: tuple[int, int] | None = None
+            for _ in range(PLANS):
+                frame = view.prompt.context.frame
+                if summarised_from != (view.lease.row, frame.cut):  # else only a refresh came between
+                    summarised_from = view.lease.row, frame.cut
+                    cut, lead = await self._summarise(view, settings, request)
+                if rebuilt := await self._rebuild(view, cut, lead, request.trigger):
+                    return rebuilt
+                view = await self._session.ask(Inspect())
+        raise CompressionError("the session kept changing while it was being compressed")
+
+    async def _summarise(self, view: View, settings: Settings, request: Compress) -> tuple[int, tuple[Injection, ...]]:
+        frame, automatic = view.prompt.context.frame, request.trigger != "compress"
+        planned = plan(view, settings, request)
+        if not planned.worthwhile:
+            if automatic:
+                raise NothingToSummariseError("the context is large, but too little of it can be summarised yet")
+            return frame.cut, frame.lead
+        await self._announce(planned, settings, request)
+        review = await self._session.post(Review(view))
+        lead = (await self._ask_for_summary(view, planned, settings), *planned.carried)
+        before = sum(estimate_tokens(item.text) for item in frame.lead) + sum(map(weigh, planned.leaving))
+        if automatic and sum(estimate_tokens(item.text) for item in lead) >= before:
+            raise CompressionError("the summary was no shorter than what it would replace")
+        if not automatic:  # no reply is waiting, so what the review saves can go into this very snapshot
+            with anyio.move_on_after(settings.compression.timeout):
+                await review.wait()
+        self._notices += planned.notices
+        return planned.cut, lead
+
+    async def _announce(self, planned: Plan, settings: Settings, request: Compress) -> None:
+        for hook in self._peers.hooks["before_compression"]:
+            start = CompressionStart(
+                session_id=self._session_id,
+                profile=self._profile.name,
+                trigger=request.trigger,
+                messages=list(as_history(planned.leaving)),
+            )
+            if isinstance(failure := await hook.call(start, object, settings.agent.hook_timeout), Notice):
+                self._notices.append(failure)
+
+    async def _ask_for_summary(self, view: View, planned: Plan, settings: Settings) -> Injection:
+        async def ask(prompt: Prompt) -> Completion:
+            with anyio.fail_after(settings.compression.timeout):
+                return await self._peers.ask_aside("summary", prompt, view, settings, self._profile, self._session_id)
+
+        try:
+            return await summarise(ask, view, planned.leaving, settings.window, planned.room)
+        except ProviderError as error:
+            raise CompressionError(f"the summary request failed: {error}") from error
+        except TimeoutError:
+            raise CompressionError(f"the summary timed out after {settings.compression.timeout:g} s") from None
+
+    async def _rebuild(self, view: View, cut: int, lead: tuple[Injection, ...], trigger: Trigger) -> Rebuilt | None:
+        """Assemble last, so that the snapshot has every write that was made while the summary ran."""
+        context = view.prompt.context
+        snapshot, sources = await self._peers.assembler(self._profile).ask(Assemble(view.setup, context.snapshot))
+        rebuild = Rebuild(view.lease, context.frame.generation, snapshot, cut, lead, trigger, self._began)
+        rebuilt = await self._session.ask(rebuild)
+        if rebuilt is None:
+            return None
+        self._peers.observe(SessionKey(self._profile.key, self._session_id), rebuilt)
+        return replace(rebuilt, notices=(*self._notices, *sources.notices))

@@ -1,0 +1,76 @@
+"""Where to cut a conversation, and what to carry over the cut. No I/O."""
+
+from msgspec import Struct
+
+from ..events import Notice
+from ..messages import Compress, View
+from ..settings import Settings
+from ..text import estimate_tokens
+from ..transcript import Injection, StoredMessage, ToolResults, UserMessage, ends_turn, injections, weigh
+
+TAIL_SHARE = 0.4  # of the room between the system prompt and the threshold
+CARRY_SHARE = 0.25  # likewise, for loaded skills and nested rules
+
+
+class Plan(Struct, frozen=True):
+    cut: int
+    leaving: list[StoredMessage]
+    carried: tuple[Injection, ...]
+    notices: tuple[Notice, ...]
+    worthwhile: bool  # enough would leave to pay for a summary
+    room: int  # in tokens
+
+
+def plan(view: View, settings: Settings, request: Compress) -> Plan:
+    context = view.prompt.context
+    messages = context.messages[context.start : view.prompt.length]
+    scale = max(view.tokens / max(context.weight, 1), 1)  # reported tokens for each estimated one
+    fixed = context.snapshot.tokens
+    ceiling = settings.compress_at / scale
+    if request.pressure:  # the configured window may be wrong, so go by what did not fit
+        ceiling = min(ceiling, context.weight)
+    elif fixed > ceiling * 0.9:  # the prompt alone is at the threshold: use the rest of the window, not every turn
+        ceiling = (fixed + settings.window / scale) / 2
+    room = max(int(ceiling - fixed), 0)
+    squeeze = (1.0, 0.5, 0.2, 0.0)[request.pressure]
+    kept = _first_kept(messages, settings.compression.protect_last_n, room * TAIL_SHARE * squeeze)
+    leaving = messages[:kept]
+    carried, notices = _carry(context.frame.lead, leaving, messages[kept:], room * CARRY_SHARE * squeeze)
+    worthwhile = bool(leaving) and (request.trigger != "threshold" or sum(map(weigh, leaving)) >= room * 0.2)
+    return Plan(context.frame.cut + kept, leaving, carried, notices, worthwhile, room)
+
+
+def _first_kept(messages: list[StoredMessage], most: int, budget: float) -> int:
+    """Cuts fall before a user's message if they can, and never between a tool call and its results."""
+    first, size = len(messages), 0
+    while first > 0 and len(messages) - first < most and (size := size + weigh(messages[first - 1])) <= budget:
+        first -= 1
+    for index in range(first, len(messages)):
+        if isinstance(messages[index], UserMessage):
+            return index
+    if not messages or ends_turn(messages[-1]):
+        return len(messages)
+    # A turn is running, and the model needs at least its latest step in order to go on.
+    first = min(first, len(messages) - 1)
+    if isinstance(messages[first], ToolResults):
+        return first - 1 if first == len(messages) - 1 else first + 1
+    return first
+
+
+def _carry(
+    lead: tuple[Injection, ...], leaving: list[StoredMessage], kept: list[StoredMessage], budget: float
+) -> tuple[tuple[Injection, ...], tuple[Notice, ...]]:
+    """Loaded skills and nested rules survive word for word, the latest first if not all fit."""
+    candidates = [*lead, *(item for message in leaving for item in injections(message))]
+    seen = {(item.kind, item.key) for message in kept for item in injections(message)}
+    carried, notices = [], []
+    for item in reversed(candidates):
+        if item.kind not in ("rules", "skill") or (item.kind, item.key) in seen:
+            continue
+        seen.add((item.kind, item.key))
+        if (size := estimate_tokens(item.text)) <= budget:
+            budget -= size
+            carried.append(item)
+        else:
+            notices.append(Notice(item.key, f"{item.key} did not fit after compression; it returns on its next use"))
+    return tuple(reversed(carried)), tuple(notices)

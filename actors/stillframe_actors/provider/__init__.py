@@ -1,0 +1,1 @@
+"""One actor for each endpoint: connections, admission, retries and dialects."""

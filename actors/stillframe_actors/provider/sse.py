@@ -1,0 +1,34 @@
+"""Server-sent events, split as bytes: splitting decoded text would also break lines at U+2028, inside JSON."""
+
+from ..errors import ProviderError
+
+MAX_EVENT_BYTES = 16 * 1024 * 1024
+
+
+class EventSplitter:
+    """Gives the data of each event, however the bytes arrive. Every dialect names its events inside the data."""
+
+    __slots__ = ("_data", "_partial", "_size")
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._size += len(chunk)
+        self._partial.append(chunk)
+        events = []
+        if b"\n" in chunk:
+            *lines, rest = b"".join(self._partial).split(b"\n")
+            self._partial = [rest]
+            for line in lines:
+                if line.startswith(b"data:"):
+                    self._data.append(line[5:].strip())
+                elif line in (b"", b"\r"):
+                    if data := b"\n".join(self._data):
+                        events.append(data)
+                    self._data, self._size = [], len(rest)
+        if self._size > MAX_EVENT_BYTES:
+            raise ProviderError(f"the provider sent a stream event over the limit of {MAX_EVENT_BYTES // 2**20} MiB")
+        return events

@@ -1,0 +1,157 @@
+"""Running one message's tool calls, in parallel. Every call ends with a result, whatever happens."""
+
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+import orjson
+from msgspec.structs import replace
+
+from ..errors import ToolError
+from ..events import Event, Notice, ToolFinished, ToolStarted
+from ..hooks import Approval, ToolRequest
+from ..messages import FindRules, Sources
+from ..text import clean, shorten
+from ..tools import Invocation, Tool, ToolContext, ToolOutput
+from ..transcript import AssistantMessage, Injection, ToolCall, ToolResult, ToolResults
+from .custody import Custody, Owned
+
+PARALLEL_CALLS = 64
+PATHS_PER_CALL = 64
+
+INTERRUPTED = ToolOutput("This call was interrupted. It may or may not have taken effect.", is_error=True)
+
+_SHELL_WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s;|&<>()="']+)""")
+
+log = logging.getLogger("stillframe")
+
+
+class ToolCalls:
+    def __init__(
+        self,
+        custody: Custody,
+        owned: Owned,
+        sources: Sources,
+        calls: tuple[ToolCall, ...],
+        emit: Callable[[Event], None],
+        only: str | None = None,
+    ) -> None:
+        """With `only`, every other tool is refused."""
+        self._custody, self._owned, self._sources = custody, owned, sources
+        self._calls, self._emit, self._only = calls, emit, only
+        self._outputs = [INTERRUPTED] * len(calls)
+
+    def results(self) -> ToolResults:
+        return ToolResults(
+            tuple(
+                ToolResult(call.id, call.name, output.text, output.is_error, output.injected)
+                for call, output in zip(self._calls, self._outputs, strict=True)
+            )
+        )
+
+    async def run(self, deps: object) -> None:
+        context = tool_context(self._custody, self._owned, deps)
+        for first in range(0, len(self._calls), PARALLEL_CALLS):
+            async with anyio.create_task_group() as tasks:
+                for index in range(first, min(first + PARALLEL_CALLS, len(self._calls))):
+                    tasks.start_soon(self._run_one, index, context)
+        if self._owned.setup.cwd and not self._only:
+            await self._attach_rules(self._owned.setup.cwd)
+
+    async def _run_one(self, index: int, context: ToolContext[Any]) -> None:
+        call, settings = self._calls[index], self._sources.settings
+        self._emit(ToolStarted(call.id, call.name, call.arguments))
+        try:
+            tool = self._find(call.name)
+            approved = await self._approve(call, tool, context)
+            invocation = Invocation(context, self._custody.profile, settings, self._owned.context.snapshot, approved)
+            output = ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
+            with anyio.move_on_after(settings.agent.tool_timeout):
+                output = await tool.run(call.arguments, invocation)
+        except ToolError as error:
+            output = ToolOutput(str(error), is_error=True)
+        except Exception as error:  # its text may hold secrets, so the model does not get it
+            log.exception("the tool %r failed", call.name)
+            self._emit(Notice(f"tool:{call.name}", f"the tool {call.name!r} raised {type(error).__name__}"))
+            output = ToolOutput("The tool failed with an internal error.", is_error=True)
+        # A quarter of the window at most, so that one result cannot fill it.
+        limit = min(self._custody.peers.limits.tool_result_chars, settings.window)
+        if len(output.text) > limit:
+            self._emit(Notice(f"tool:{call.name}", f"its result was cut to {limit:,} characters"))
+        output = self._outputs[index] = replace(output, text=clean(shorten(output.text, limit, "this result")))
+        self._emit(ToolFinished(call.id, call.name, output.text, output.is_error))
+
+    def _find(self, name: str) -> Tool:
+        offered = [spec.name for spec in self._owned.context.snapshot.tools]
+        if name not in offered:
+            raise ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(offered) or 'none'}.")
+        if self._only and name != self._only:
+            raise ToolError(f"Only the {self._only} tool can be used now.")
+        if name not in self._sources.tools.by_name:
+            raise ToolError(f"The tool {name!r} is no longer available.")
+        return self._sources.tools.by_name[name]
+
+    async def _approve(self, call: ToolCall, tool: Tool, context: ToolContext[Any]) -> bool:
+        """Whether a hook said yes. One that refuses or fails stops the call. A person may be slow: no timeout."""
+        approved = False
+        sensitive = tool.needs_approval(self._sources.settings)
+        request = ToolRequest(context=context, name=call.name, arguments=call.arguments, sensitive=sensitive)
+        for hook in self._custody.peers.hooks["approve_tool"]:
+            match await hook.call(request, Approval, None):
+                case Notice() as failure:
+                    self._emit(failure)
+                    raise ToolError("The call was not run, because it could not be approved.")
+                case Approval(allow=False, reason=reason):
+                    raise ToolError(f"The call was not approved. {reason}".strip())
+                case Approval():
+                    approved = True
+        return approved
+
+    async def _attach_rules(self, cwd: str) -> None:
+        """Give each nested context file to the first call that touched its folder."""
+        delivered = set(self._owned.context.delivered)
+        assembler = self._custody.peers.assembler(self._custody.profile)
+        for index, call in enumerate(self._calls):
+            paths = touched_paths(call.arguments)
+            for found in await assembler.ask(FindRules(cwd, paths)) if paths else ():
+                if not isinstance(found, Injection):
+                    self._emit(found)
+                elif found.key not in delivered:
+                    delivered.add(found.key)
+                    output = self._outputs[index]
+                    self._outputs[index] = replace(output, injected=(*output.injected, found))
+
+
+def tool_context(custody: Custody, owned: Owned, deps: object) -> ToolContext[Any]:
+    cwd = Path(owned.setup.cwd) if owned.setup.cwd else None
+    return ToolContext(deps=deps, session_id=custody.key.id, profile=custody.profile.name, cwd=cwd)
+
+
+def touched_paths(arguments: str) -> tuple[str, ...]:
+    """The paths that a call names. Any word of a shell command may be one; those that are not find no rules."""
+    try:
+        given = orjson.loads(arguments)
+    except orjson.JSONDecodeError:
+        return ()
+    if not isinstance(given, dict):
+        return ()
+    texts = {key: value for key, value in given.items() if isinstance(value, str)}
+    paths = [texts[key] for key in ("path", "file_path", "workdir") if key in texts]
+    for match in _SHELL_WORD.finditer(texts.get("command", "")):
+        paths.append(str(Path(texts.get("workdir", ""), match[match.lastindex or 0])))
+    return tuple(dict.fromkeys(paths))[:PATHS_PER_CALL]
+
+
+def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:
+    """Rename calls whose ID is missing or repeated: a provider would refuse every later request."""
+    calls: dict[str, ToolCall] = {}
+    for call in message.tool_calls:
+        call_id, number = call.id, len(used)
+        while not call_id or call_id in used or call_id in calls:
+            number += 1
+            call_id = f"call{number:05}"
+        calls[call_id] = replace(call, id=call_id)
+    return replace(message, tool_calls=tuple(calls.values())) if calls else message

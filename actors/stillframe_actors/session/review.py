@@ -1,0 +1,111 @@
+"""Background reviews: a side branch on the cached prefix that may only write memory. It never enters history."""
+
+import anyio
+import orjson
+
+from ..context import Prompt
+from ..errors import StillframeError
+from ..events import Event, MemorySaved, Notice
+from ..hooks import ReviewEnd
+from ..messages import Compare, Sources, View
+from ..peers import forced_rebuild
+from ..settings import Settings
+from ..storage import Head, Setup
+from ..transcript import AssistantMessage, UserMessage
+from .calls import ToolCalls, with_unique_ids
+from .custody import Custody, Owned
+
+MAX_REQUESTS = 4
+MAX_NEWS = 50
+
+_INSTRUCTION = (
+    "[Memory review. The user will not see this or your answer.] Look back over the conversation for {wanted} "
+    "Save each one that memory lacks with the memory tool, and correct entries that turned out to be wrong. "
+    'Use no other tool. If there is nothing to save, answer "Nothing to save."'
+)
+_WITH_PROFILE = 'lasting facts about the user (target "user") and about their work and tools (target "memory").'
+_WITHOUT_PROFILE = 'lasting facts about the work and its tools (target "memory"). Leave out personal facts.'
+
+
+def reviews_allowed(settings: Settings, setup: Setup) -> bool:
+    memory = settings.memory  # nobody is there to approve a background write
+    return memory.memory_enabled and memory.nudge_interval > 0 and not memory.write_approval and not setup.transient
+
+
+class Reviewer:
+    __slots__ = ("_custody", "_news", "_reviewed", "_running")
+
+    def __init__(self, custody: Custody) -> None:
+        self._custody = custody
+        self._news: list[Event] = []
+        self._reviewed = 0  # a review has started on the messages before this one
+        self._running: list[anyio.CancelScope] = []
+
+    def take_news(self) -> list[Event]:
+        """What reviews saved or failed at since the last turn began."""
+        news, self._news = self._news, []
+        return news
+
+    def cancel(self) -> None:
+        self._reviewed = 0
+        for scope in self._running:
+            scope.cancel()
+
+    async def review(self, view: View) -> None:
+        """Two can overlap, so that a slow periodic review does not cost the one before a compression."""
+        if view.prompt.end <= self._reviewed or len(self._running) >= 2:
+            return
+        self._reviewed = view.prompt.end
+        with anyio.CancelScope() as scope:
+            self._running.append(scope)
+            try:
+                await self._review(view)
+            except StillframeError as error:
+                self._report(Notice("review", f"the memory review failed: {error}"))
+            finally:
+                self._running.remove(scope)
+
+    async def _review(self, view: View) -> None:
+        custody, context = self._custody, view.prompt.context
+        owned = Owned(view.lease, view.setup, Head(), context)
+        prompt, saved = view.prompt, []
+        for _ in range(MAX_REQUESTS):
+            sources = await custody.peers.assembler(custody.profile).ask(Compare(view.setup, context.snapshot))
+            settings = sources.settings
+            if not reviews_allowed(settings, view.setup) or forced_rebuild(context.snapshot, settings):
+                break
+            if not context.snapshot.has_memory:
+                break
+            if not prompt.extra:
+                wanted = _WITH_PROFILE if settings.memory.user_profile_enabled else _WITHOUT_PROFILE
+                prompt = prompt.then(UserMessage(_INSTRUCTION.format(wanted=wanted)))
+            message = await self._ask(prompt, view, sources)
+            if not message.tool_calls:
+                break
+            calls = ToolCalls(custody, owned, sources, message.tool_calls, self._report_notice, only="memory")
+            await calls.run(deps=None)
+            prompt = prompt.then(message, calls.results())
+            for result in calls.results().results:
+                if not result.is_error and (outcome := orjson.loads(result.text))["changed"]:
+                    self._report(MemorySaved(outcome["file"], outcome["change"]))
+                    saved.append(f"{outcome['file']}: {outcome['change']}")
+        if saved:
+            end = ReviewEnd(session_id=custody.key.id, profile=custody.profile.name, saved=saved)
+            for hook in custody.peers.hooks["after_review"]:
+                self._report_notice(await hook.call(end, object, settings.agent.hook_timeout))
+
+    async def _ask(self, prompt: Prompt, view: View, sources: Sources) -> AssistantMessage:
+        custody = self._custody
+        completion = await custody.peers.ask_aside(
+            "review", prompt, view, sources.settings, custody.profile, custody.key.id
+        )
+        earlier = (m for m in prompt.extra if isinstance(m, AssistantMessage))
+        used = prompt.context.call_ids | {call.id for message in earlier for call in message.tool_calls}
+        return with_unique_ids(completion.message, used)
+
+    def _report_notice(self, event: object) -> None:
+        if isinstance(event, Notice):
+            self._report(event)
+
+    def _report(self, event: Event) -> None:
+        self._news = [*self._news[1 - MAX_NEWS :], event]
