@@ -1,0 +1,66 @@
+"""Stillframe: an agent runtime that keeps durable state, model context and provider cache apart.
+
+async with Runtime(home="my-home") as runtime:
+    session = await runtime.session("support-42", profile="alice")
+    reply = await session.send("Hello")
+
+The public surface is the names below and the modules `events`, `hooks`, `testing` and `server`.
+"""
+
+from stillframe_actors.drift import Drift
+from stillframe_actors.errors import (
+    ClosedError,
+    CompressionError,
+    ConfigError,
+    ContextOverflowError,
+    MemoryWriteError,
+    OverloadedError,
+    ProviderError,
+    SessionNotFoundError,
+    SourceError,
+    StillframeError,
+    StoreError,
+    SupersededError,
+    ToolError,
+    TurnConflictError,
+    UsageError,
+)
+from stillframe_actors.events import Reply
+from stillframe_actors.receipts import Receipt, Usage
+from stillframe_actors.storage import SessionInfo
+from stillframe_actors.tools import ToolContext
+from stillframe_actors.transcript import Image, Message, ToolCall
+
+from .memory import Memory
+from .runtime import Runtime
+from .session import Session
+
+__all__ = [
+    "ClosedError",
+    "CompressionError",
+    "ConfigError",
+    "ContextOverflowError",
+    "Drift",
+    "Image",
+    "Memory",
+    "MemoryWriteError",
+    "Message",
+    "OverloadedError",
+    "ProviderError",
+    "Receipt",
+    "Reply",
+    "Runtime",
+    "Session",
+    "SessionInfo",
+    "SessionNotFoundError",
+    "SourceError",
+    "StillframeError",
+    "StoreError",
+    "SupersededError",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "TurnConflictError",
+    "Usage",
+    "UsageError",
+]

@@ -1,0 +1,47 @@
+"""Checks on what callers pass, so that a mistake is named where it was made."""
+
+import os
+from collections.abc import Iterable
+
+from stillframe_actors.errors import UsageError
+from stillframe_actors.text import clean
+from stillframe_actors.transcript import Image, UserMessage
+
+ID_CHARS = 256
+IMAGE_BYTES = 20 * 1024 * 1024
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def identifier(value: str, name: str) -> str:
+    """An ID is only ever a database value, never a path, so nearly any text will do."""
+    if not isinstance(value, str) or not 0 < len(value) <= ID_CHARS or "\0" in value or clean(value) != value:
+        raise UsageError(f"{name} must be a string of 1 to {ID_CHARS} characters of valid Unicode, without NUL")
+    return value
+
+
+def text(value: str, name: str, limit: int) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{name} must be a string, not {type(value).__name__}")
+    if len(value) > limit:
+        raise UsageError(f"{name} has {len(value):,} characters; the limit is {limit:,} (limits.message_chars)")
+    return clean(value)
+
+
+def user_message(value: str, images: Iterable[Image], limit: int) -> UserMessage:
+    message = UserMessage(text(value, "the message", limit), tuple(images))
+    if not message.text.strip() and not message.images:
+        raise UsageError("the message is empty")
+    for image in message.images:
+        if not isinstance(image, Image) or not isinstance(image.data, bytes) or image.media_type not in IMAGE_TYPES:
+            raise UsageError(f"images must be Image(bytes, media_type), with one of {', '.join(IMAGE_TYPES)}")
+    if sum(len(image.data) for image in message.images) > IMAGE_BYTES:
+        raise UsageError(f"the images of one message are limited to {IMAGE_BYTES // 2**20} MiB")
+    return message
+
+
+def folder(cwd: str | os.PathLike[str]) -> str:
+    """Blocks."""
+    path = os.path.expanduser(cwd)
+    if not os.path.isdir(path) or clean(path) != path:
+        raise UsageError(f"cwd must be a folder with a UTF-8 name, and {path!r} is not")
+    return os.path.realpath(path)

@@ -1,0 +1,48 @@
+"""The `stillframe` command. Each subcommand is `command` in the module of its name, imported only when run."""
+
+import importlib
+import logging
+from typing import Any
+
+import click
+
+from stillframe_actors.errors import StillframeError
+
+from .common import printable
+
+_COMMANDS = {
+    "lab": "See disk, model context and provider cache drift apart.",
+    "chat": "Talk to the agent.",
+    "status": "Show what a new session would be given, and any problems.",
+    "memory": "Show or edit USER.md and MEMORY.md.",
+    "profile": "List, create, choose or delete profiles.",
+    "sessions": "List, show, explain, export or delete sessions.",
+    "serve": "Serve sessions over HTTP, with the inspector.",
+    "simulate": "Run a provider simulator with a prompt cache.",
+    "loadtest": "Measure hit rate, latency and cost for a workload.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StillframeError as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stillframe")
+def main() -> None:
+    """An agent runtime that keeps durable state, model context and provider cache apart."""
+    logging.getLogger("stillframe").setLevel(logging.ERROR)  # warnings are also notices, which commands print

@@ -1,0 +1,1 @@
+"""From config.yaml, .env and overlays in code to validated settings."""

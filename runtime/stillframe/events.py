@@ -1,0 +1,27 @@
+"""The events of `Session.stream()`. More kinds may be added, so ignore those that you do not know."""
+
+from stillframe_actors.events import (
+    Event,
+    MemorySaved,
+    Notice,
+    ReasoningDelta,
+    Rebuilt,
+    RequestFinished,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+    TurnFinished,
+)
+
+__all__ = [
+    "Event",
+    "MemorySaved",
+    "Notice",
+    "ReasoningDelta",
+    "Rebuilt",
+    "RequestFinished",
+    "TextDelta",
+    "ToolFinished",
+    "ToolStarted",
+    "TurnFinished",
+]

@@ -1,0 +1,131 @@
+"""`Runtime`: the entry point for a program that embeds agents."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from stillframe_actors.clock import Clock, SystemClock
+from stillframe_actors.errors import ClosedError, UsageError
+from stillframe_actors.hooks import Hook
+from stillframe_actors.messages import Open
+from stillframe_actors.storage import SessionInfo, Setup
+from stillframe_actors.transport import Transport
+
+from . import arguments
+from .memory import Memory
+from .session import Session
+from .system import Options, System, start
+
+
+class Runtime:
+    """Hosts the actors for as long as its `async with` block runs, on asyncio or trio.
+
+    Args:
+        home: The folder with config.yaml, memory and sessions. Without one, no file is touched.
+        config: Overlays config.yaml, key by key.
+        tools: Typed functions, sync or async, that the model may call.
+        builtin_tools: Which of the file and shell tools to offer to sessions that have a `cwd`.
+        hooks: Functions marked with the decorators of `stillframe.hooks`.
+        model: A `stillframe.testing.ScriptedModel`, in place of the configured provider.
+        clock: A `stillframe.testing.ManualClock`, in place of real time.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        config: Mapping[str, Any] | None = None,
+        tools: Iterable[Callable[..., Any]] = (),
+        builtin_tools: Iterable[str] = (),
+        hooks: Iterable[Hook] = (),
+        model: Transport | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        root = None if home is None else Path(home).expanduser().absolute()
+        self._options = Options(
+            root, config, tuple(tools), tuple(builtin_tools), tuple(hooks), model, clock or SystemClock()
+        )
+        for hook in self._options.hooks:
+            if not isinstance(hook, Hook):
+                raise UsageError(f"hooks: mark {hook!r} with a decorator of stillframe.hooks, such as pre_llm_call")
+        self._block: AbstractAsyncContextManager[System] | None = None
+        self._running: System | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._block:
+            raise UsageError("this Runtime is already running")
+        block = start(self._options)
+        self._running = await block.__aenter__()
+        self._block = block
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        """Running turns get `limits.shutdown_seconds` to end, unless the block raised. Then they are cancelled."""
+        assert self._block
+        try:
+            await self._block.__aexit__(kind, error, traceback)
+        finally:
+            self._block = self._running = None
+
+    async def session(
+        self,
+        id: str | None = None,
+        *,
+        profile: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        instructions: str | None = None,
+        create: bool = True,
+    ) -> Session:
+        """Create or resume a session. IDs are scoped by profile; with none, a random one is made.
+
+        On resume, an omitted `cwd` or `instructions` keeps its stored value, and a different one is drift.
+        """
+        system = system_of(self)
+        if id is None and not create:
+            raise UsageError("create=False needs the ID of the session to resume")
+        session_id = secrets.token_hex(8) if id is None else arguments.identifier(id, "the session ID")
+        if instructions is not None:
+            instructions = arguments.text(instructions, "instructions", system.peers.limits.message_chars)
+        folder = None if cwd is None else await system.shelf.workers.run(arguments.folder, cwd)
+        owner = system.profiles[profile]
+        await system.sessions((owner, session_id)).ask(Open(Setup(folder, instructions), create))
+        return Session(system, owner, session_id)
+
+    async def sessions(self, *, profile: str | None = None) -> list[SessionInfo]:
+        """A profile's sessions, the most recently changed first."""
+        system = system_of(self)
+        key = system.profiles[profile].key
+        found = {info.id: info for store in reversed(system.peers.stores.all) for info in await store.sessions(key)}
+        return sorted(found.values(), key=lambda info: (-info.updated, info.id))
+
+    def memory(self, profile: str | None = None) -> Memory:
+        system = system_of(self)
+        return Memory(system.memories(system.profiles[profile]))
+
+    def configure(self, profile: str | None, config: Mapping[str, Any] | None) -> None:
+        """Override the configuration for one profile from its next turn on, until the runtime ends.
+
+        This replaces any earlier override, and None removes it. It is not stored.
+        """
+        profiles = system_of(self).profiles
+        profiles.configure(profiles[profile], config)
+
+    async def delete_profile(self, profile: str) -> None:
+        """Erase a profile's sessions, memory and folder. Its running turns end with ClosedError."""
+        if profile is None:
+            raise UsageError("the root profile cannot be deleted")
+        system = system_of(self)
+        await system.erase_profile(system.profiles[profile])
+
+
+def system_of(runtime: Runtime) -> System:
+    """For the command line, the server and the load test, which look deeper than programs need to."""
+    if runtime._running is None:
+        raise ClosedError("the runtime is not running; use it in `async with Runtime(...) as runtime:`")
+    return runtime._running

@@ -1,0 +1,1 @@
+"""Session stores. `sql.py` implements the actors' `Store` protocol once, on any `Engine`."""

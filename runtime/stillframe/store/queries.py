@@ -1,0 +1,228 @@
+"""The store's SQL, in the subset that SQLite and PostgreSQL share. Records are JSON, so they read in any client.
+
+Each statement gives up the GIL and must win it back from the event loop, so a group commit uses one
+statement for each table rather than one for each row.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import TypeVar
+
+from msgspec.json import Decoder, encode
+
+from stillframe_actors.context import Frame
+from stillframe_actors.snapshot import Snapshot
+from stillframe_actors.storage import (
+    Commit,
+    Dump,
+    Head,
+    Lease,
+    LoggedRequest,
+    Resumed,
+    SessionInfo,
+    SessionKey,
+    Setup,
+    TurnRecord,
+)
+from stillframe_actors.transcript import StoredMessage
+
+from .engine import Sql
+
+T = TypeVar("T")
+
+ROWS_PER_STATEMENT = 1000
+
+_HEAD, _SETUP, _FRAME, _SNAPSHOT = Decoder(Head), Decoder(Setup), Decoder(Frame), Decoder(Snapshot)
+_REQUEST, _TURN = Decoder(LoggedRequest), Decoder(TurnRecord)
+_MESSAGE: Decoder[StoredMessage] = Decoder(StoredMessage)
+
+_BY_KEY = "profile = ? AND id = ?"
+_OVERWRITE = "ON CONFLICT ({}) DO UPDATE SET body = excluded.body"
+
+
+def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
+    row = f"({','.join('?' * len(rows[0]))})"
+    return f"VALUES {','.join([row] * len(rows))}", list(chain.from_iterable(rows))
+
+
+def _insert(sql: Sql, into: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
+    for first in range(0, len(rows), ROWS_PER_STATEMENT):
+        values, parameters = _values(rows[first : first + ROWS_PER_STATEMENT])
+        sql(f"INSERT INTO {into} {values} {conflict}", parameters)
+
+
+def _decode_all(decoder: Decoder[T], rows: list[tuple[bytes, ...]]) -> list[T]:
+    return [decoder.decode(body) for (body,) in rows]
+
+
+def _snapshot(digest: str, body: bytes) -> Snapshot:
+    snapshot = _SNAPSHOT.decode(body)
+    vars(snapshot).update(encoded=body, digest=digest)  # as stored, whatever fields later versions add
+    return snapshot
+
+
+def _insert_frames(sql: Sql, frames: Sequence[tuple[int, Frame, Snapshot]]) -> None:
+    rows = [(row, frame.generation, frame.digest, encode(frame)) for row, frame, _ in frames]
+    _insert(sql, "frames (session, generation, digest, body)", rows)
+    sessions: dict[str, tuple[Snapshot, list[int]]] = {}
+    for row, _, snapshot in frames:
+        sessions.setdefault(snapshot.digest, (snapshot, []))[1].append(row)
+    for digest, (snapshot, users) in sessions.items():
+        sql(
+            "INSERT INTO snapshots (profile, digest, body) SELECT profile, ?, ? FROM "
+            f"(SELECT DISTINCT profile FROM sessions WHERE row_id IN ({','.join('?' * len(users))})) AS p "
+            "WHERE true ON CONFLICT DO NOTHING",
+            (digest, snapshot.encoded, *users),
+        )
+
+
+def _insert_records(
+    sql: Sql,
+    setups: Iterable[tuple[int, Setup]],
+    messages: Iterable[tuple[int, int, StoredMessage]],
+    requests: Iterable[tuple[int, LoggedRequest]],
+    turns: Iterable[tuple[int, TurnRecord]],
+) -> None:
+    _insert(sql, "setups (session, body)", [(row, encode(s)) for row, s in setups], _OVERWRITE.format("session"))
+    _insert(sql, "messages (session, number, body)", [(row, number, encode(m)) for row, number, m in messages])
+    _insert(sql, "requests (session, body)", [(row, encode(request)) for row, request in requests])
+    rows = [(row, turn.turn_id, encode(turn)) for row, turn in turns]
+    _insert(sql, "turns (session, id, body)", rows, _OVERWRITE.format("session, id"))
+
+
+def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None:
+    inserted = sql(
+        "INSERT INTO sessions (profile, id, epoch, created, updated, head) VALUES (?, ?, 1, ?, ?, ?) "
+        "ON CONFLICT DO NOTHING RETURNING row_id",
+        (key.profile, key.id, dump.created, dump.updated, encode(dump.head)),
+    )
+    if not inserted:
+        return None
+    [(row,)] = inserted
+    _insert_frames(sql, [(row, frame, dump.snapshots[frame.digest]) for frame in dump.frames])
+    _insert_records(
+        sql,
+        [(row, dump.setup)],
+        [(row, number, message) for number, message in enumerate(dump.messages)],
+        [(row, request) for request in dump.requests],
+        [(row, turn) for turn in dump.turns],
+    )
+    return Lease(row, 1, durable)
+
+
+def commit_all(sql: Sql, commits: Sequence[Commit]) -> list[bool]:
+    """The first statement is the fence: only sessions whose epoch still matches are written to."""
+    values, parameters = _values([(c.lease.row, c.lease.epoch, c.at, encode(c.head)) for c in commits])
+    held = set(
+        sql(
+            f"UPDATE sessions SET updated = v.column3, head = v.column4 FROM ({values}) AS v "
+            "WHERE row_id = v.column1 AND epoch = v.column2 RETURNING row_id, epoch",
+            parameters,
+        )
+    )
+    landed = [(commit.lease.row, commit.lease.epoch) in held for commit in commits]
+    rows = [(commit.lease.row, commit) for commit, ok in zip(commits, landed, strict=True) if ok]
+    _insert_frames(sql, [(row, *commit.rebuild) for row, commit in rows if commit.rebuild])
+    _insert_records(
+        sql,
+        [(row, commit.setup) for row, commit in rows if commit.setup],
+        [(row, number, message) for row, c in rows for number, message in enumerate(c.messages, c.first)],
+        [(row, request) for row, commit in rows for request in commit.requests],
+        [(row, commit.turn) for row, commit in rows if commit.turn],
+    )
+    return landed
+
+
+def holding(sql: Sql, leases: Sequence[Lease]) -> list[bool]:
+    marks = ",".join("?" * len(leases))
+    held = set(sql(f"SELECT row_id, epoch FROM sessions WHERE row_id IN ({marks})", [lease.row for lease in leases]))
+    return [(lease.row, lease.epoch) in held for lease in leases]
+
+
+def log(sql: Sql, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
+    if sql("UPDATE sessions SET epoch = epoch WHERE row_id = ? RETURNING 1", (lease.row,)):  # locks out a deletion
+        _insert_records(sql, (), (), [(lease.row, request) for request in requests], ())
+
+
+def claim(sql: Sql, key: SessionKey, durable: bool) -> Resumed | None:
+    sql(f"UPDATE sessions SET epoch = epoch + 1 WHERE {_BY_KEY}", (key.profile, key.id))
+    return resume(sql, key, durable)
+
+
+def resume(sql: Sql, key: SessionKey, durable: bool) -> Resumed | None:
+    found = sql(
+        "SELECT s.row_id, s.epoch, s.head, u.body, f.body, n.body FROM sessions s "
+        "JOIN setups u ON u.session = s.row_id JOIN frames f ON f.session = s.row_id "
+        "JOIN snapshots n ON n.profile = s.profile AND n.digest = f.digest WHERE s.profile = ? AND s.id = ? "
+        "AND f.generation = (SELECT max(generation) FROM frames WHERE session = s.row_id)",
+        (key.profile, key.id),
+    )
+    if not found:
+        return None
+    [(row, epoch, head, setup, frame_body, snapshot)] = found
+    frame = _FRAME.decode(frame_body)
+    lease, tail = Lease(row, epoch, durable), messages(sql, row, frame.cut)
+    return Resumed(lease, _SETUP.decode(setup), _HEAD.decode(head), frame, _snapshot(frame.digest, snapshot), tail)
+
+
+def messages(sql: Sql, row: int, first: int = 0) -> list[StoredMessage]:
+    rows = sql("SELECT body FROM messages WHERE session = ? AND number >= ? ORDER BY number", (row, first))
+    return _decode_all(_MESSAGE, rows)
+
+
+def setup(sql: Sql, key: SessionKey) -> Setup | None:
+    rows = sql(f"SELECT body FROM sessions JOIN setups ON session = row_id WHERE {_BY_KEY}", (key.profile, key.id))
+    return _SETUP.decode(rows[0][0]) if rows else None
+
+
+def turn(sql: Sql, lease: Lease, turn_id: str) -> TurnRecord | None:
+    rows = sql("SELECT body FROM turns WHERE session = ? AND id = ?", (lease.row, turn_id))
+    return _TURN.decode(rows[0][0]) if rows else None
+
+
+def dump(sql: Sql, key: SessionKey) -> Dump | None:
+    found = sql(
+        f"SELECT row_id, created, updated, head, body FROM sessions JOIN setups ON session = row_id WHERE {_BY_KEY}",
+        (key.profile, key.id),
+    )
+    if not found:
+        return None
+    [(row, created, updated, head, setup)] = found
+    snapshots = sql(
+        "SELECT digest, body FROM snapshots WHERE profile = ? "
+        "AND digest IN (SELECT digest FROM frames WHERE session = ?)",
+        (key.profile, row),
+    )
+    return Dump(
+        created,
+        updated,
+        _SETUP.decode(setup),
+        _HEAD.decode(head),
+        _decode_all(_FRAME, sql("SELECT body FROM frames WHERE session = ? ORDER BY generation", (row,))),
+        {digest: _snapshot(digest, body) for digest, body in snapshots},
+        messages(sql, row),
+        _decode_all(_REQUEST, sql("SELECT body FROM requests WHERE session = ? ORDER BY row_id", (row,))),
+        _decode_all(_TURN, sql("SELECT body FROM turns WHERE session = ? ORDER BY id", (row,))),
+    )
+
+
+def sessions(sql: Sql, profile: str, durable: bool) -> list[SessionInfo]:
+    rows = sql("SELECT id, created, updated, head FROM sessions WHERE profile = ?", (profile,))
+    return [SessionInfo(id, made, updated, _HEAD.decode(head).turns, durable) for id, made, updated, head in rows]
+
+
+def erase(sql: Sql, profile: str, session_id: str | None) -> int:
+    where, parameters = ("profile = ?", (profile,)) if session_id is None else (_BY_KEY, (profile, session_id))
+    rows = sql(f"DELETE FROM sessions WHERE {where} RETURNING row_id", parameters)
+    digests = set()
+    for row in rows:
+        digests.update(sql("DELETE FROM frames WHERE session = ? RETURNING digest", row))
+        for table in ("setups", "messages", "requests", "turns"):
+            sql(f"DELETE FROM {table} WHERE session = ?", row)
+    for (digest,) in digests:
+        sql(
+            "DELETE FROM snapshots WHERE profile = ? AND digest = ? AND NOT EXISTS "
+            "(SELECT 1 FROM frames JOIN sessions ON row_id = session WHERE digest = ? AND profile = ?)",
+            (profile, digest, digest, profile),
+        )
+    return len(rows)

@@ -1,0 +1,141 @@
+"""The session store: one writer thread with group commit, and readers that never wait for it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from stillframe_actors.errors import StoreError
+from stillframe_actors.kernel import Batcher, Workers
+from stillframe_actors.snapshot import Snapshot
+from stillframe_actors.storage import (
+    Commit,
+    Dump,
+    Lease,
+    LoggedRequest,
+    Resumed,
+    SessionInfo,
+    SessionKey,
+    Setup,
+    TurnRecord,
+)
+
+from . import queries
+from .engine import Engine, Sql
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+READERS = 3
+CLOSE_SECONDS = 60
+
+
+class SqlStore:
+    def __init__(self, engine: Engine, share: Callable[[Snapshot], Snapshot]) -> None:
+        self._engine, self._share, self._durable = engine, share, engine.durable
+        self._writer = Workers("store-writer", 1)
+        self._readers = Workers("store-reader", READERS) if engine.durable else self._writer
+        self._writes: Batcher[Commit | Callable[[Sql], Any], Any] = Batcher(self._writer, self._write_all)
+        self._checks: Batcher[Lease, bool] = Batcher(self._readers, self._check_all)
+        self._scrubs: Batcher[None, None] = Batcher(self._writer, self._scrub_all)
+
+    async def open(self) -> None:
+        """Refuse now a database that cannot be used. One that does not exist yet is made by the first write."""
+        await self._read(lambda sql: None)
+
+    async def close(self) -> None:
+        await self._writer.close(CLOSE_SECONDS)
+        await self._readers.close(CLOSE_SECONDS)
+        self._engine.close()
+
+    async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
+        return await self._write(queries.create, key, dump, self._durable)
+
+    async def claim(self, key: SessionKey) -> Resumed | None:
+        if await self.setup(key) is None:
+            return None
+        return self._shared(await self._write(queries.claim, key, self._durable))
+
+    async def holds(self, lease: Lease) -> bool:
+        return await self._checks.submit(lease)
+
+    async def commit(self, commit: Commit) -> bool:
+        return bool(await self._writes.submit(commit))
+
+    async def log(self, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
+        if requests:
+            await self._write(queries.log, lease, requests)
+
+    async def setup(self, key: SessionKey) -> Setup | None:
+        return await self._read(queries.setup, key)
+
+    async def peek(self, key: SessionKey) -> Resumed | None:
+        return self._shared(await self._read(queries.resume, key, self._durable))
+
+    async def turn(self, lease: Lease, turn_id: str) -> TurnRecord | None:
+        return await self._read(queries.turn, lease, turn_id)
+
+    async def dump(self, key: SessionKey) -> Dump | None:
+        return await self._read(queries.dump, key)
+
+    async def sessions(self, profile: str) -> list[SessionInfo]:
+        return await self._read(queries.sessions, profile, self._durable) or []
+
+    async def erase(self, profile: str, session_id: str | None = None) -> int:
+        if not await self._read(lambda sql: True):
+            return 0
+        erased = await self._write(queries.erase, profile, session_id)
+        if erased:
+            await self._scrubs.submit(None)
+        return erased
+
+    def _shared(self, resumed: Resumed | None) -> Resumed | None:
+        return resumed and replace(resumed, snapshot=self._share(resumed.snapshot))
+
+    async def _read(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """None if there is no database yet."""
+
+        def read() -> T | None:
+            if not self._engine.exists():
+                return None
+            with self._engine.connect("snapshot") as sql:
+                return _decoding(lambda: query(sql, *args, **kwargs))
+
+        if not self._durable and not self._engine.exists():  # known without a thread
+            return None
+        return await self._readers.run(read)
+
+    async def _write(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await self._writes.submit(lambda sql: query(sql, *args, **kwargs))
+        return result
+
+    def _write_all(self, batch: list[Commit | Callable[[Sql], Any]]) -> list[Any]:
+        """One transaction, and so one fsync, for everything that is waiting."""
+        commits = [item for item in batch if isinstance(item, Commit)]
+        with self._engine.connect("write") as sql:
+            landed = iter(queries.commit_all(sql, commits) if commits else ())
+            return [next(landed) if isinstance(item, Commit) else _outcome(item, sql) for item in batch]
+
+    def _check_all(self, leases: list[Lease]) -> list[bool]:
+        with self._engine.connect("statement") as sql:
+            return queries.holding(sql, leases)
+
+    def _scrub_all(self, waiting: list[None]) -> list[None]:
+        self._engine.scrub()
+        return waiting
+
+
+def _decoding(read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except msgspec.DecodeError as error:
+        raise StoreError(f"a stored record of this session is damaged: {error}") from error
+
+
+def _outcome(write: Callable[[Sql], object], sql: Sql) -> object:
+    """A damaged record fails its own session, not the others in the batch."""
+    try:
+        return _decoding(lambda: write(sql))
+    except StoreError as error:
+        return error

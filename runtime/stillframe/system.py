@@ -1,0 +1,157 @@
+"""Wiring: the threads, stores and actors of one running runtime, and their shutdown."""
+
+import copy
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from stillframe_actors.assembler.actor import AssemblerActor
+from stillframe_actors.assembler.shelf import Shelf
+from stillframe_actors.clock import Clock
+from stillframe_actors.compressor.actor import CompressorActor
+from stillframe_actors.errors import SessionNotFoundError
+from stillframe_actors.hooks import Hook, Hooks
+from stillframe_actors.kernel import Actor, Directory, Workers
+from stillframe_actors.memory.actor import MemoryActor
+from stillframe_actors.peers import Peers
+from stillframe_actors.profile import Profile
+from stillframe_actors.provider.actor import ProviderActor
+from stillframe_actors.session.actor import SessionActor
+from stillframe_actors.settings import Settings
+from stillframe_actors.storage import Dump, SessionKey, Stores
+from stillframe_actors.transport import Endpoint, Transport
+
+from . import endpoints
+from .config.loader import ConfigLoader, Overlay
+from .profiles import HomeProfile, Profiles
+from .store.opening import open_stores
+from .tools.toolbox import RuntimeToolbox
+
+FILE_READERS = 4
+FILE_WRITERS = 4
+ENDPOINTS = 256
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Runtime`."""
+
+    home: Path | None
+    config: Mapping[str, Any] | None
+    tools: Sequence[Callable[..., Any]]
+    builtin_tools: Sequence[str]
+    hooks: Sequence[Hook]
+    model: Transport | None
+    clock: Clock
+
+
+class System:
+    def __init__(
+        self, options: Options, profiles: Profiles, root: Settings, stores: Stores, shelf: Shelf, tasks: TaskGroup
+    ) -> None:
+        self.options, self.profiles, self.shelf, self.tasks = options, profiles, shelf, tasks
+        self.tool_workers = Workers("tool", root.limits.tool_threads)
+        self.directories: list[Directory[Any]] = []
+        resident = root.limits.resident_sessions
+        self.sessions: Directory[tuple[Profile, str]] = self._directory("session", self._session, resident)
+        self.assemblers: Directory[Profile] = self._directory("prompt assembler", self._assembler, resident)
+        self.memories: Directory[Profile] = self._directory("memory writer", MemoryActor, resident)
+        self.peers = Peers(
+            session=self.sessions,
+            assembler=self.assemblers,
+            memory=self.memories,
+            compressor=self._directory("compressor", lambda _: CompressorActor(self.peers), 1)(None),
+            provider=self._directory("provider client", self._provider, ENDPOINTS),
+            stores=stores,
+            hooks=Hooks(tuple(options.hooks)),
+            clock=options.clock,
+            limits=root.limits,
+            observers=[],
+        )
+        self.toolbox = RuntimeToolbox(
+            options.tools, options.builtin_tools, options.home, self.peers, self.tool_workers, tasks
+        )
+
+    def _directory(self, name: str, create: Callable[[Any], Actor[Any]], capacity: int) -> Directory[Any]:
+        self.directories.append(Directory(name, create, self.tasks, self.options.clock.now, capacity))
+        return self.directories[-1]
+
+    def _session(self, address: tuple[Profile, str]) -> SessionActor:
+        return SessionActor(self.peers, *address)
+
+    def _assembler(self, profile: Profile) -> AssemblerActor:
+        return AssemblerActor(self.peers, profile, self.shelf, self.toolbox)
+
+    def _provider(self, endpoint: Endpoint) -> ProviderActor:
+        model, clock, workers = self.options.model, self.options.clock, self.shelf.workers
+        connection = nullcontext(model) if model else endpoints.connect(endpoint, workers, clock)
+        return ProviderActor(connection, clock, workers)
+
+    async def dump(self, profile: Profile, session_id: str) -> Dump:
+        for store in self.peers.stores.all:
+            if dump := await store.dump(SessionKey(profile.key, session_id)):
+                return dump
+        raise SessionNotFoundError.of(profile.name, session_id)
+
+    async def erase_profile(self, profile: HomeProfile) -> None:
+        await self.sessions.stop(lambda address: address[0] is profile)
+        await self.assemblers.stop(lambda key: key is profile)
+        await self.memories.stop(lambda key: key is profile)
+        for store in self.peers.stores.all:
+            await store.erase(profile.key)
+        await self.profiles.erase(profile)
+
+    async def unload_idle_actors(self) -> None:
+        """Provider clients stay: one may be hosting a local model, whose cache would go with it."""
+        seconds = self.peers.limits.idle_seconds
+        while True:
+            await self.options.clock.sleep(seconds / 4)
+            for directory in (self.sessions, self.assemblers, self.memories):
+                directory.unload_idle(seconds)
+
+    async def drain(self, seconds: float) -> None:
+        """Give running turns and reviews this long to end."""
+        with anyio.move_on_after(seconds):
+            while (load := self.sessions.statistics()).running or load.queued:  # noqa: ASYNC110 (only at shutdown)
+                await anyio.sleep(0.005)
+
+
+@asynccontextmanager
+async def start(options: Options) -> AsyncIterator[System]:
+    """Whatever the block raises leaves it as it is: it never passes through the task group."""
+    failure: BaseException | None = None
+    async with AsyncExitStack() as stack:
+        readers, writers = Workers("files", FILE_READERS), Workers("file-writer", FILE_WRITERS)
+        stack.push_async_callback(readers.close, 5)
+        stack.push_async_callback(writers.close, 60)
+        profiles = Profiles(options.home, _loader(options), readers, writers)
+        root = await profiles[None].settings()
+        shelf = Shelf(readers, options.clock)
+        stores = await stack.enter_async_context(open_stores(options.home, root, shelf.share))
+        async with anyio.create_task_group() as tasks:
+            system = None
+            try:
+                system = System(options, profiles, root, stores, shelf, tasks)
+                stack.push_async_callback(system.tool_workers.close, 1)
+                tasks.start_soon(system.unload_idle_actors)
+                yield system
+                await system.drain(root.limits.shutdown_seconds)
+            except BaseException as error:
+                failure = error
+            for directory in system.directories if system else ():
+                directory.close()
+            tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+def _loader(options: Options) -> ConfigLoader:
+    overlays = [Overlay("config", copy.deepcopy(options.config))]
+    if api_mode := getattr(options.model, "api_mode", None):  # a model in process may speak only one dialect
+        overlays.append(Overlay("model", {"model": {"api_mode": api_mode}}))
+    return ConfigLoader(tuple(overlays), in_process=options.model is not None)

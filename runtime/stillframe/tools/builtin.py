@@ -1,0 +1,71 @@
+"""The tools that talk to actors: `memory` and `skill_view`. Their docstrings are what the model reads."""
+
+from typing import Literal
+
+from stillframe_actors.errors import MemoryWriteError, SourceError, ToolError
+from stillframe_actors.messages import LoadSkill, Write
+from stillframe_actors.peers import Peers
+from stillframe_actors.profile import MEMORY_FILES
+from stillframe_actors.tools import Invocation, ToolOutput
+
+from .function import to_json
+
+_SAVED = "Saved on disk. It is not in your prompt yet, and will be after the next rebuild. Do not save it again."
+
+
+class ActorTools:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+
+    async def memory(
+        self,
+        call: Invocation,
+        action: Literal["add", "replace", "remove"],
+        target: Literal["memory", "user"] = "memory",
+        content: str | None = None,
+        old_text: str | None = None,
+    ) -> ToolOutput:
+        """Save, correct or remove a fact that should last between sessions. Keep each entry short.
+
+        Args:
+            target: "user" for facts about the user; "memory" for your notes on their work and tools.
+            content: The whole new entry, for add and replace.
+            old_text: A unique part of the line to replace or remove.
+        """
+        file = MEMORY_FILES[target]
+        seen = call.snapshot.sources.get(file, "")
+        write = Write(target, action, content or "", old_text or "", "agent", call.approved, seen)
+        try:
+            written = await self._peers.memory(call.profile).ask(write)
+        except MemoryWriteError as error:
+            entries = {} if error.entries is None else {"current_entries": error.entries}
+            return ToolOutput(to_json({"success": False, "error": str(error), **entries}), is_error=True)
+        change = {
+            "add": f"added {content!r}",
+            "replace": f"replaced {written.dropped!r} with {content!r}",
+            "remove": f"removed {written.dropped!r}",
+        }[action]
+        outcome = {
+            "success": True,
+            "file": file,
+            "changed": written.changed,
+            "change": change if written.changed else "none: it was already there",
+            "usage": f"{written.used:,} of {written.limit:,} characters",
+            "note": _SAVED,
+        }
+        return ToolOutput(to_json(outcome))
+
+    async def skill_view(self, call: Invocation, name: str, file_path: str | None = None) -> ToolOutput:
+        """Load a skill's instructions, or one of its files.
+
+        Args:
+            name: The skill's name, as listed in your prompt.
+            file_path: A file inside the skill's folder, such as references/api.md.
+        """
+        try:
+            skill = await self._peers.assembler(call.profile).ask(LoadSkill(name, call.context.session_id, file_path))
+        except SourceError as error:
+            raise ToolError(str(error)) from error
+        if skill is None:
+            raise ToolError(f"There is no skill named {name!r}.")
+        return ToolOutput("Loaded.", injected=(skill,))
