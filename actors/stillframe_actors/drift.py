@@ -35,13 +35,15 @@ def describe(frozen: Mapping[str, str], current: Mapping[str, str], told: Mappin
     return [drift(name) for name in changed_sources(frozen, current)]
 
 
-def notes(frozen: Mapping[str, str], current: Mapping[str, str], told: Mapping[str, str]) -> list[Injection]:
+def notes(
+    frozen: Mapping[str, str], current: Mapping[str, str], told: Mapping[str, str], unreadable: tuple[str, ...]
+) -> list[Injection]:
     """A short diff for each change that the model has not been told. Words cannot change its tools or settings."""
     known = {name: text for name, text in {**frozen, **told}.items() if text}
     return [
         _note(name, known.get(name, ""), current.get(name, ""))
         for name in changed_sources(known, current)
-        if name not in (TOOLS, MODEL)
+        if name not in (TOOLS, MODEL, *unreadable)
     ]
 
 

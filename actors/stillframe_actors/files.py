@@ -59,6 +59,7 @@ def parse_yaml(text: str, path: Path) -> Any:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _measure_yaml(yaml.parse(text, loader), path)
+        _refuse_repeated_keys(yaml.compose(text, loader), path)
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -85,3 +86,13 @@ def _measure_yaml(events: Iterable[Any], path: Path) -> None:
             raise SourceError(f"{path} nests deeper than the limit of {MAX_YAML_DEPTH} levels")
         if nodes > MAX_YAML_NODES:
             raise SourceError(f"{path} has more than the limit of {MAX_YAML_NODES:,} values, with aliases expanded")
+
+
+def _refuse_repeated_keys(node: Any, path: Path) -> None:
+    """PyYAML would silently keep the last, and so drop a whole section that was written earlier."""
+    seen = set()
+    for key, value in node.value if node and node.id == "mapping" else ():
+        if key.id == "scalar" and key.value in seen:
+            raise SourceError(f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
+        seen.add(str(key.value))
+        _refuse_repeated_keys(value, path)

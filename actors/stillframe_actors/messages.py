@@ -107,6 +107,7 @@ class Sources(Struct, frozen=True):
     texts: dict[str, str]  # by source name; an empty source is left out
     tools: Toolset
     notices: tuple[Notice, ...]  # whatever was skipped or cut
+    unreadable: tuple[str, ...]  # `texts` has these as the snapshot does, for want of anything newer
 
 
 class Assemble(Request[tuple[Snapshot, Sources]], frozen=True):

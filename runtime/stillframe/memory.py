@@ -26,11 +26,11 @@ class Memory:
         await self._write(target, "add", content, "")
 
     async def replace(self, target: Target, old_text: str, content: str) -> None:
-        """Put `content` in place of the line that contains `old_text`, which must occur once."""
+        """Put `content` in place of the line or sentence that contains `old_text`, which must occur once."""
         await self._write(target, "replace", content, old_text)
 
     async def remove(self, target: Target, old_text: str) -> None:
-        """Remove the line that contains `old_text`. To remove an entry of several lines, give all of it."""
+        """Remove the line or sentence that contains `old_text`. To remove a longer entry, give all of it."""
         await self._write(target, "remove", "", old_text)
 
     async def _write(

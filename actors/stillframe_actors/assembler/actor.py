@@ -88,7 +88,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
             elif frozen and document.name in frozen.sources:  # unreadable is not empty
                 texts[document.name] = frozen.sources[document.name]
         self._log(tuple(notices))
-        return Sources(settings, {name: text for name, text in texts.items() if text}, tools, tuple(notices))
+        unreadable = tuple(document.name for document in found if document.text is None)
+        return Sources(
+            settings, {name: text for name, text in texts.items() if text}, tools, tuple(notices), unreadable
+        )
 
     async def _watch(self) -> _Watched:
         """One batched look at the files' stamps. Only if they moved is anything opened."""

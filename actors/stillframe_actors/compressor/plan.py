@@ -27,16 +27,19 @@ def plan(view: View, settings: Settings, request: Compress) -> Plan:
     scale = max(view.tokens / max(context.weight, 1), 1)  # reported tokens for each estimated one
     fixed = context.snapshot.tokens
     ceiling = settings.compress_at / scale
+    crowded = fixed > ceiling * 0.9  # the prompt alone is at the threshold, and must not cost a summary every turn
     if request.pressure:  # the configured window may be wrong, so go by what did not fit
         ceiling = min(ceiling, context.weight)
-    elif fixed > ceiling * 0.9:  # the prompt alone is at the threshold: use the rest of the window, not every turn
+    elif crowded:
         ceiling = (fixed + settings.window / scale) / 2
     room = max(int(ceiling - fixed), 0)
     squeeze = (1.0, 0.5, 0.2, 0.0)[request.pressure]
     kept = _first_kept(messages, settings.compression.protect_last_n, room * TAIL_SHARE * squeeze)
     leaving = messages[:kept]
     carried, notices = _carry(context.frame.lead, leaving, messages[kept:], room * CARRY_SHARE * squeeze)
-    worthwhile = bool(leaving) and (request.trigger != "threshold" or sum(map(weigh, leaving)) >= room * 0.2)
+    worthwhile = bool(leaving)
+    if request.trigger == "threshold":
+        worthwhile &= sum(map(weigh, leaving)) >= room * (0.5 if crowded else 0.2)
     return Plan(context.frame.cut + kept, leaving, carried, notices, worthwhile, room)
 
 

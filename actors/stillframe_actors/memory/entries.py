@@ -11,6 +11,9 @@ _HERMES_RULE = re.compile(
     r"^\s*═{20,}\s*$", re.MULTILINE
 )  # opens a block in the prompt of Hermes, which reads these too
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+")
+# A line break, or the gap between two sentences. A title such as "Dr." or a list's "1." does not end one.
+_BOUNDARY = re.compile(r"\n|(?<=[^\W_][^\W_][^\W_][.!?])(?<!Mrs\.)(?<!Prof\.) +(?=[^\sa-z])|(?<=[。！？])(?=.)")
+_SEAM = re.compile(r"(?<=[^\sA-Z])(?:[A-Z]|- )")
 
 Entries = tuple[str, ...]
 
@@ -45,20 +48,30 @@ def add(entries: Entries, content: str) -> Entries:
 def replace(entries: Entries, old_text: str, content: str, known: Collection[str]) -> tuple[Entries, str]:
     """Put `content`, which may be empty, in place of what `old_text` names. Also returns the text that went.
 
-    `old_text` names the lines that it touches, never the rest of an entry, because a hand-written file is one
-    long entry. `known` holds entries as the caller last saw them.
+    `old_text` names the sentences that it touches, never the rest of an entry, because a hand-written file
+    is one long entry. `known` holds entries as the caller last saw them.
     """
     index = _find(entries, old_text)
     entry = entries[index]
     found = entry.index(old_text)
-    start = entry.rfind("\n", 0, found) + 1
-    end = _end_of_named_text(entry, start, found + len(old_text), known)
+    start = max(
+        (boundary.end() for boundary in _BOUNDARY.finditer(entry, 0, found + 1) if boundary.end() <= found), default=0
+    )
+    end = _end_of_named_text(entry, found + len(old_text), known)
+    if content.startswith(entry[:start].strip()):  # the new text restates the rest of the entry
+        start = 0
+    if content.endswith(entry[end:].strip()):
+        end = len(entry)
     before, dropped, after = entry[:start], entry[start:end], entry[end:]
-    if content and (bullet := _BULLET.match(dropped)) and not _BULLET.match(content):
+    bullet = _BULLET.match(dropped)
+    if content and bullet and not _BULLET.match(content):
         content = bullet[0] + content
-    rest = after[1:] if after.startswith("\n") else after.lstrip()
-    edited = before + (f"{content}\n" if content else "") + rest
-    return _tidy((*entries[:index], edited, *entries[index + 1 :])), dropped
+    if not content:
+        whole_line = not before or before.endswith("\n")
+        after = after.lstrip(" ").removeprefix("\n" if whole_line else "")
+    elif after and not _BOUNDARY.match(entry, end):
+        after = "\n" + after.lstrip()
+    return _tidy((*entries[:index], before + content + after, *entries[index + 1 :])), dropped
 
 
 def _find(entries: Entries, old_text: str) -> int:
@@ -75,15 +88,13 @@ def _find(entries: Entries, old_text: str) -> int:
     return matches[0]
 
 
-def _end_of_named_text(entry: str, start: int, matched_to: int, known: Collection[str]) -> int:
-    """The end of the line, unless the line goes on with text that the caller cannot have meant.
+def _end_of_named_text(entry: str, matched_to: int, known: Collection[str]) -> int:
+    """The end of the sentence, or of the entry as it was before something was appended to it.
 
-    These files end without a newline, so `echo fact >> USER.md` lands on the last entry's own line.
+    These files end without a newline, so `echo fact >> USER.md` lands right against the last entry.
     """
-    line_end = (entry + "\n").index("\n", matched_to)
-    known_ends = [len(old) for old in known if len(old) >= matched_to and entry.startswith(old)]
-    if known_ends:
-        line_end = min(line_end, max(known_ends))
-    named, rest = entry[start:matched_to], entry[matched_to:line_end]
-    new_sentence = rest[:1].isupper() or rest.startswith("- ") or named.endswith((".", "!", "?", "。"))
-    return matched_to if new_sentence else line_end
+    boundary = _BOUNDARY.search(entry, matched_to)
+    end = boundary.start() if boundary else len(entry)
+    if known_ends := [len(old) for old in known if len(old) >= matched_to and entry.startswith(old)]:
+        return min(end, max(known_ends))
+    return matched_to if _SEAM.match(entry, matched_to) else end

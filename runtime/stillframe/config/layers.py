@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 import orjson
@@ -119,6 +119,9 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at ")
         path = ".".join(re.findall(r"\.(\w+)", where))
+        section, _, key = path.partition(".")
+        if get_origin(wanted := _SECTIONS.get(section, {}).get(key)) is Literal:
+            problem += f"; use one of {', '.join(filter(None, get_args(wanted)))}"
         raise ConfigError(f"{origins.get(path, 'config')}: {path}: {problem.replace('`', '')}") from None
     except orjson.JSONEncodeError as error:
         raise ConfigError(f"{origins['model.extra_body']}: model.extra_body is not JSON: {error}") from None

@@ -37,6 +37,9 @@ class ConfigLoader:
         paths = [folder / name for folder in folders for name in FILES]
         try:
             texts = {path: text for path in paths if (text := read_text(path)) is not None}
+            for path, text in texts.items():
+                if not text and self._last_good.get(path):  # as an editor leaves it halfway through saving
+                    raise ConfigError(f"{path} has become empty (delete it to go back to the defaults)")
             settings = self._build(tuple(texts.items()), override)
         except (SourceError, ConfigError) as error:
             return self._fall_back(paths, override, error)
