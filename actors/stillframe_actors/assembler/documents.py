@@ -78,11 +78,14 @@ def find_rules(cwd: str, paths: tuple[str, ...]) -> list[Injection | Notice]:
     folders: dict[Path, None] = {}
     for path in paths:
         if "\0" not in path and (target := Path(os.path.realpath(root / path))).is_relative_to(root):
-            relative = target.relative_to(root)
-            chain = [*reversed(relative.parents), relative][1:]
-            folders.update(dict.fromkeys(step for step in chain if _NOT_OURS.isdisjoint(step.parts)))
+            folder = Path()
+            for part in target.relative_to(root).parts:
+                folder /= part
+                if part in _NOT_OURS or not os.path.isdir(root / folder):
+                    break
+                folders[folder] = None
     found: list[Injection | Notice] = []
-    for folder in (folder for folder in folders if os.path.isdir(root / folder)):
+    for folder in folders:
         for name in _NESTED_NAMES:
             if document := _read(root / folder / name, clean(str(folder / name)), NESTED_CHARS, root):
                 found += document.notices

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ..errors import MemoryWriteError
 from ..files import read_text
 from ..kernel import Workers
 from ..profile import MEMORY_FILES, Target
+from ..text import digest
 
 LOCK_SECONDS = 30
 
@@ -62,14 +62,17 @@ def _try_update(path: Path, edit: Edit) -> bool:
         except BlockingIOError:
             return False
         if (text := edit(read_text(path) or "")) is not None:
-            _replace(path.resolve(), text)  # resolved, so that a symlink stays one
+            _replace(path, text)
         return True
     finally:
         os.close(lock)
 
 
-def _replace(path: Path, text: str) -> None:
-    descriptor, temporary = tempfile.mkstemp(prefix=".mem_", suffix=".tmp", dir=path.parent)
+def _replace(link: Path, text: str) -> None:
+    path = link.resolve()  # so that a symlink stays one
+    # One name for each lock, so that the next write reuses what a crash left behind.
+    temporary = path.with_name(f".mem_{digest(os.fsencode(link.parent.resolve() / link.name))[:12]}.tmp")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
     try:
         with open(descriptor, "wb") as file:
             file.write(text.encode())
