@@ -50,7 +50,18 @@ def llama():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if config.getoption("--long"):
+            item.add_marker(pytest.mark.timeout(3600))
         if "llama" in item.fixturenames:  # one server, and no other test's requests in its cache
             item.add_marker(pytest.mark.xdist_group("llama"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the reliability tests at full length")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
