@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m benchmarks`. docs/benchmarks.md gives the method."""
