@@ -5,8 +5,9 @@ tools apart from storage nor be gone when the runtime is.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
@@ -22,12 +23,15 @@ Args = TypeVarTuple("Args")
 
 BATCH_SIZE = 500
 
+# Simulated time runs jobs inline: no clock can tell how long a thread should take, and threads finish in any order.
+make_executor: ContextVar[Callable[[int, str], Executor]] = ContextVar("make_executor", default=ThreadPoolExecutor)
+
 
 class Workers:
     """A pool of at most `size` threads, started as needed."""
 
     def __init__(self, name: str, size: int) -> None:
-        self._executor = ThreadPoolExecutor(size, f"stillframe-{name}")
+        self._executor = make_executor.get()(size, f"stillframe-{name}")
         self._loop = current_token()
         self._closed = False
         self.pending = 0
