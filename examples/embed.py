@@ -26,9 +26,8 @@ async def main(home: str) -> None:
         async def ask(text: str) -> None:
             reply = await session.send(text, deps=shop)
             usage, cause = reply.usage, reply.receipts[-1].miss_cause
-            print(
-                f"cached {usage.cache_read_tokens} of {usage.input_tokens} (simulated), miss: {cause}, stale: {reply.stale}"
-            )
+            cached = f"{usage.cache_read_tokens} of {usage.input_tokens} tokens cached (simulated)"
+            print(f"{cached}, miss: {cause}, stale: {reply.stale}")
 
         await ask("Hello")
         await runtime.memory("alice").add("user", "Prefers tea")

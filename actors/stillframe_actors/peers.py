@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import anyio
 
 from .clock import Clock
-from .context import Prompt, Trigger
+from .context import Context, Prompt, Trigger
 from .errors import ConfigError
 from .events import Event, RequestFinished
 from .exchange import Completion, Exchange
@@ -16,7 +16,7 @@ from .messages import Complete, View
 from .profile import Profile
 from .receipts import Purpose
 from .settings import Limits, Settings
-from .snapshot import Snapshot
+from .snapshot import POLICY
 from .storage import LoggedRequest, Sent, SessionKey, Stores
 from .transport import Endpoint
 
@@ -62,9 +62,10 @@ class Peers:
                 self.observe(SessionKey(profile.key, session_id), RequestFinished(receipt))
 
 
-def forced_rebuild(snapshot: Snapshot, settings: Settings) -> Trigger | None:
-    """Why this snapshot must not be sent again, whatever the drift policy says."""
-    if snapshot.has_memory and not settings.memory.memory_enabled:
+def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
+    """Why this context must not be sent again, whatever the drift policy says."""
+    snapshot = context.snapshot
+    if (snapshot.has_memory or POLICY in context.told) and not settings.memory.memory_enabled:
         return "memory_off"
     frozen, live = snapshot.model, settings.model_spec
     if frozen.endpoint != live.endpoint or frozen.dialect != live.dialect or (live.name and not frozen.name):

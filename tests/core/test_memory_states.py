@@ -108,6 +108,15 @@ async def test_switching_memory_off_removes_it_from_the_next_request(start, prov
     assert "Named Ada" in files[0].read_text()
 
 
+async def test_switching_memory_off_also_removes_what_only_a_drift_note_had_told(start, provider, files):
+    async with start({**OFF, "context": {"on_drift": "notify"}}) as runtime:
+        session = await runtime.session()
+        for enabled in (True, False):
+            runtime.configure(None, {"memory": {"memory_enabled": enabled}})
+            await session.send("hello")
+            assert (b"Named Ada" in provider.last.body) == enabled
+
+
 async def test_a_write_over_the_limit_returns_the_entries(start, provider, files):
     provider.script(calls(add("user", "x" * 2000)))
     async with start() as runtime:

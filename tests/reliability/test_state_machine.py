@@ -105,7 +105,9 @@ class Machine(RuleBasedStateMachine):
         }
         self.world.script = [steps[step]() if step in steps else step for step in script]
         expected = self.world.sessions[key]
-        switched_off = key[0] in self.world.memory_off and (not expected.prompt or "memory" in expected.prompt[1])
+        switched_off = key[0] in self.world.memory_off and (
+            not expected.committed or b"memory" in expected.committed.body
+        )
         if "overflow" in script or switched_off or self.policy[key[0]].startswith("rebuild"):
             expected.allow_rebuild()
         return f"<{key[0]}/{key[1]}#{next(self.numbers)}>"

@@ -73,7 +73,7 @@ class _Job:
         async with self._locks.compress:
             settings = await self._profile.settings()
             view = await self._session.ask(Inspect(settings.persist))
-            if trigger := forced_rebuild(view.prompt.context.snapshot, settings):
+            if trigger := forced_rebuild(view.prompt.context, settings):
                 await self.refresh(trigger)
                 view = await self._session.ask(Inspect())
             summarised_from: tuple[int, int] | None = None

@@ -72,7 +72,7 @@ class Reviewer:
         for _ in range(MAX_REQUESTS):
             sources = await custody.peers.assembler(custody.profile).ask(Compare(view.setup, context.snapshot))
             settings = sources.settings
-            if not reviews_allowed(settings, view.setup) or forced_rebuild(context.snapshot, settings):
+            if not reviews_allowed(settings, view.setup) or forced_rebuild(context, settings):
                 break
             if not context.snapshot.has_memory:
                 break

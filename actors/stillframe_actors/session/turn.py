@@ -169,7 +169,7 @@ class Turn:
 
     async def _ask_model(self) -> Completion:
         settings = self._sources.settings
-        if not settings.loaded.model_problem and (trigger := forced_rebuild(self._owned.context.snapshot, settings)):
+        if not settings.loaded.model_problem and (trigger := forced_rebuild(self._owned.context, settings)):
             await self._refresh(trigger)
         await self._compress_at_threshold()
         for pressure in range(1, OVERFLOW_ATTEMPTS + 1):
@@ -218,7 +218,7 @@ class Turn:
     async def _request(self) -> Completion:
         context, settings, current = self._owned.context, self._sources.settings, self._sources.texts
         told = context.told
-        if self._unsent and settings.context.on_drift == "notify" and (self._stale or told):
+        if self._unsent and settings.context.on_drift == "notify":
             notes = drift.notes(context.snapshot.sources, current, told, self._sources.unreadable)
             self._unsent = _with_notes(self._unsent, notes)
             told = told | {note.key: note.basis for note in notes}
