@@ -1,0 +1,12 @@
+"""A model provider with a prompt cache and no model, in process or over HTTP.
+
+It works from the bytes of each request and imports nothing of the provider client, so that one mistake cannot
+hide in both. A request passes through a dialect (`chat`, `messages`, `responses`), `prefix`, `cache` and `replies`;
+`engine` holds them together.
+"""
+
+from .engine import Simulator
+from .lru import BlockLRU
+from .options import BYTES_PER_TOKEN, Answer, Call, Question, SimulatorOptions
+
+__all__ = ["BYTES_PER_TOKEN", "Answer", "BlockLRU", "Call", "Question", "Simulator", "SimulatorOptions"]

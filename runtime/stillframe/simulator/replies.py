@@ -1,0 +1,107 @@
+"""What the simulator says. It depends on the request alone."""
+
+import re
+from typing import Any
+
+import orjson
+
+from . import signatures
+from .options import BYTES_PER_TOKEN, Answer, Call, Question
+from .prefix import Prefix
+from .wire import Bill, Reply, Request, as_json
+
+LABEL = "[simulator]"
+
+_FILLER = " These words only fill the reply to its length."
+_CALL = re.compile(r"^call ([\w-]+)(?: +(\{.*\}))? *$", re.MULTILINE)
+_COMMON = frozenset({"about", "does", "have", "that", "this", "what", "when", "where", "which", "with", "your"})
+_EXAMPLES = {"string": LABEL, "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+
+
+def default_answer(question: Question, request: Request, tokens: int) -> Answer:
+    if request.forced_tool is not None and question.tools:
+        return Answer(calls=(_example_call(request.forced_tool or question.tools[0], request),))
+    if question.after_tool:
+        return Answer(f"The tool returned {_quote(question.text)}.", tokens)
+    if question.purpose == "summary":
+        return Answer(f"This stands for a summary of {question.input_tokens:,} tokens.", tokens)
+    if wanted := _CALL.findall(question.text):
+        return _calls(wanted, () if request.no_tools else question.tools)
+    line = _closest_line(question.system, question.text) if "?" in question.text else None
+    return Answer(f"My prompt says {_quote(line)}" if line else f"You said {_quote(question.text)}", tokens)
+
+
+def _calls(wanted: list[tuple[str, str]], tools: tuple[str, ...]) -> Answer:
+    calls = []
+    for name, arguments in wanted:
+        if name not in tools:
+            return Answer(f"I have no tool named {name}.")
+        try:
+            calls.append(Call(name, orjson.loads(arguments or "{}")))
+        except orjson.JSONDecodeError:
+            return Answer(f"The arguments for {name} are not JSON.")
+    return Answer(calls=tuple(calls))
+
+
+def _example_call(name: str, request: Request) -> Call:
+    """A value of the right type for each required argument."""
+    for tool in orjson.loads(bytes(request.tools)):
+        match tool.get("function", tool):
+            case {"name": found, "parameters": dict(schema)} | {"name": found, "input_schema": dict(schema)}:
+                if found == name:
+                    return Call(name, _example({**schema, "type": "object"}))
+    return Call(name)
+
+
+def _example(schema: object) -> Any:
+    match schema:
+        case {"enum": [first, *_]}:
+            return first
+        case {"anyOf": [first, *_]}:
+            return _example(first)
+        case {"properties": dict(properties), "required": list(required)}:
+            return {name: _example(inner) for name, inner in properties.items() if name in required}
+        case {"type": str(kind) | [str(kind), *_]}:
+            return _EXAMPLES.get(kind)
+    return None
+
+
+def _closest_line(system: str, text: str) -> str | None:
+    """The line with most of the question's words. Of equals, the last: that is where memory is."""
+    words = set(re.findall(r"\w{4,}", text[:400].lower())) - _COMMON
+    scores = {line: sum(word in line.lower() for word in words) for line in reversed(system[-20_000:].splitlines())}
+    best = max(scores, key=scores.__getitem__, default="")
+    return best if scores.get(best) else None
+
+
+def _quote(text: str) -> str:
+    line = " ".join(text[:400].split())
+    return f'"{line}"' if len(line) <= 120 else f'"{line[:117]}..."'
+
+
+def compose(answer: Answer, request: Request, prefix: Prefix, bill: Bill, now: float) -> Reply:
+    """Label, pad and cut the answer, and add its tokens to the bill."""
+    limit = 2**60 if request.max_tokens is None else request.max_tokens
+    thinking = answer.thinking or (f"{LABEL} Thinking about {prefix.tokens:,} tokens." if request.thinking else "")
+    text = ""
+    if answer.text or answer.tokens or not answer.calls:
+        text = f"{LABEL} {answer.text}".rstrip()
+        missing = max(answer.tokens * BYTES_PER_TOKEN - len(text.encode()), 0)
+        text += (_FILLER * (missing // len(_FILLER) + 1))[: missing - 1] + "." if missing else ""
+    name = prefix.key[:8].hex()
+    calls = [(f"call_{name}{n}", call.name, as_json(dict(call.arguments))) for n, call in enumerate(answer.calls)]
+    wanted = _tokens(thinking) + _tokens(text) + sum(_tokens(name + arguments) for _, name, arguments in calls)
+    if wanted > limit:
+        thinking = _cut(thinking, limit)
+        text, calls = _cut(text, limit - _tokens(thinking)), []
+    bill.output, bill.thinking = min(wanted, limit), _tokens(thinking)
+    signature = signatures.sign(thinking, prefix.binding, prefix.signature) if thinking else ""
+    return Reply(name, request.model, int(now), thinking, signature, text, calls, wanted > limit, bill)
+
+
+def _tokens(text: str) -> int:
+    return -(-len(text.encode()) // BYTES_PER_TOKEN)
+
+
+def _cut(text: str, tokens: int) -> str:
+    return text.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
