@@ -1,7 +1,7 @@
 """What a session store keeps, and what it must do. SQLite and PostgreSQL both implement this."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -57,6 +57,15 @@ class SessionInfo(Struct, frozen=True):
     updated: float
     turns: int
     stored: bool  # False if it lives in RAM only
+
+
+class SearchHit(Struct, frozen=True):
+    """A message that a search found."""
+
+    session_id: str
+    role: Literal["user", "assistant", "tool"]
+    snippet: str
+    updated: float  # when its session last changed
 
 
 class Sent(Struct, frozen=True, array_like=True):
@@ -157,6 +166,9 @@ class Store(Protocol):
     async def dump(self, key: SessionKey) -> Dump | None: ...
 
     async def sessions(self, profile: str) -> list[SessionInfo]: ...
+
+    async def search(self, profile: str, query: str, limit: int) -> list[SearchHit]:
+        """The profile's messages that hold every word of `query`, best first. Injected text is not searched."""
 
     async def erase(self, profile: str, session_id: str | None = None) -> int:
         """Remove one session, or all of a profile, leaving no trace in any file. Returns how many."""

@@ -1,12 +1,17 @@
 """What differs between databases: connections, transactions, the schema, and erasing traces."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
+from stillframe_actors.errors import StoreError
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x53544652  # "STFR"
 SCHEMA_VERSION = 1
 
-# Runs one statement, with `?` for each parameter, and returns its rows.
+# Runs one statement, with `?` for each parameter, and returns its rows. What is {in braces} is for PostgreSQL alone:
+# SQLite has one writer at a time, so it needs no locks, and its triggers settle conflicts.
 Sql = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 
 Mode = Literal["write", "snapshot", "statement"]
@@ -21,10 +26,18 @@ class Engine(Protocol):
     def exists(self) -> bool:
         """False if nothing was ever stored. Reads then answer without creating anything."""
 
-    def connect(self, mode: Mode) -> AbstractContextManager[Sql]:
-        """This thread's connection: in a write transaction, in one consistent read, or for a single statement."""
+    def run(self, mode: Mode, work: Callable[[Sql], T]) -> T:
+        """Call `work` in a write transaction, in one consistent read, or for a single statement.
+
+        It may be called again after a transaction that did not commit, so it must have no other effect.
+        """
 
     def scrub(self) -> None:
         """After a deletion has committed, remove what remains of it from the database's files."""
 
     def close(self) -> None: ...
+
+
+def check_version(name: str, version: int) -> None:
+    if version > SCHEMA_VERSION:
+        raise StoreError(f"{name} has format {version}, but this Stillframe reads up to {SCHEMA_VERSION}")

@@ -4,7 +4,7 @@ Each statement gives up the GIL and must win it back from the event loop, so a g
 statement for each table rather than one for each row.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from itertools import chain
 from typing import TypeVar
 
@@ -24,25 +24,33 @@ from stillframe_actors.storage import (
     Setup,
     TurnRecord,
 )
+from stillframe_actors.text import digest as digest_of
 from stillframe_actors.transcript import StoredMessage
 
-from .engine import Sql
+from .engine import APPLICATION_ID, Sql
 
 T = TypeVar("T")
 
 ROWS_PER_STATEMENT = 1000
+SESSIONS_PER_ERASURE = 100
 
 _HEAD, _SETUP, _FRAME, _SNAPSHOT = Decoder(Head), Decoder(Setup), Decoder(Frame), Decoder(Snapshot)
 _REQUEST, _TURN = Decoder(LoggedRequest), Decoder(TurnRecord)
 _MESSAGE: Decoder[StoredMessage] = Decoder(StoredMessage)
 
 _BY_KEY = "profile = ? AND id = ?"
-_OVERWRITE = "ON CONFLICT ({}) DO UPDATE SET body = excluded.body"
+_OVERWRITE = "{ON CONFLICT (%s) DO UPDATE SET body = excluded.body}"
+# Shared by all who start to use a snapshot, and exclusive to one who removes unused ones.
+_SNAPSHOTS_LOCK = f"{APPLICATION_ID}, 1"
 
 
 def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
-    row = f"({','.join('?' * len(rows[0]))})"
+    row = f"({marks(rows[0])})"
     return f"VALUES {','.join([row] * len(rows))}", list(chain.from_iterable(rows))
+
+
+def marks(items: Sized) -> str:
+    return ",".join("?" * len(items))
 
 
 def _insert(sql: Sql, into: str, rows: Sequence[Sequence[object]], conflict: str = "") -> None:
@@ -62,16 +70,25 @@ def _snapshot(digest: str, body: bytes) -> Snapshot:
 
 
 def _insert_frames(sql: Sql, frames: Sequence[tuple[int, Frame, Snapshot]]) -> None:
-    rows = [(row, frame.generation, frame.digest, encode(frame)) for row, frame, _ in frames]
-    _insert(sql, "frames (session, generation, digest, body)", rows)
-    sessions: dict[str, tuple[Snapshot, list[int]]] = {}
+    if not frames:
+        return
+    sql(f"{{SELECT pg_advisory_xact_lock_shared({_SNAPSHOTS_LOCK})}}", ())
+    for first in range(0, len(frames), ROWS_PER_STATEMENT):
+        some = frames[first : first + ROWS_PER_STATEMENT]
+        values, parameters = _values([(row, frame.generation, frame.digest, encode(frame)) for row, frame, _ in some])
+        sql(
+            "INSERT INTO frames (session, generation, profile, digest, body) SELECT row_id, v.column2, profile, "
+            f"v.column3, v.column4 FROM ({values}) AS v JOIN sessions ON row_id = v.column1",
+            parameters,
+        )
+    sessions: dict[str, tuple[Snapshot, set[int]]] = {}
     for row, _, snapshot in frames:
-        sessions.setdefault(snapshot.digest, (snapshot, []))[1].append(row)
-    for digest, (snapshot, users) in sessions.items():
+        sessions.setdefault(snapshot.digest, (snapshot, set()))[1].add(row)
+    for digest, (snapshot, users) in sorted(sessions.items()):
         sql(
             "INSERT INTO snapshots (profile, digest, body) SELECT profile, ?, ? FROM "
-            f"(SELECT DISTINCT profile FROM sessions WHERE row_id IN ({','.join('?' * len(users))})) AS p "
-            "WHERE true ON CONFLICT DO NOTHING",
+            f"(SELECT DISTINCT profile FROM sessions WHERE row_id IN ({marks(users)})) AS p "
+            "{ORDER BY profile ON CONFLICT DO NOTHING}",
             (digest, snapshot.encoded, *users),
         )
 
@@ -83,11 +100,26 @@ def _insert_records(
     requests: Iterable[tuple[int, LoggedRequest]],
     turns: Iterable[tuple[int, TurnRecord]],
 ) -> None:
-    _insert(sql, "setups (session, body)", [(row, encode(s)) for row, s in setups], _OVERWRITE.format("session"))
+    _insert(sql, "setups (session, body)", [(row, encode(s)) for row, s in setups], _OVERWRITE % "session")
     _insert(sql, "messages (session, number, body)", [(row, number, encode(m)) for row, number, m in messages])
     _insert(sql, "requests (session, body)", [(row, encode(request)) for row, request in requests])
-    rows = [(row, turn.turn_id, encode(turn)) for row, turn in turns]
-    _insert(sql, "turns (session, id, body)", rows, _OVERWRITE.format("session, id"))
+    rows = [(row, digest_of(turn.turn_id), encode(turn)) for row, turn in turns]
+    _insert(sql, "turns (session, id, body)", rows, _OVERWRITE % "session, id")
+
+
+def lock(sql: Sql, targets: Sequence[Lease | SessionKey]) -> None:
+    """Lock a transaction's sessions first, in one order, so that two group commits do not deadlock."""
+    rows = [target.row for target in targets if isinstance(target, Lease)]
+    keys = [(target.profile, target.id) for target in targets if isinstance(target, SessionKey)]
+    wanted, parameters = ["SELECT unnest(?::bigint[])"], [rows]
+    if keys:
+        wanted.append(
+            "SELECT row_id FROM sessions JOIN unnest(?::text[], ?::text[]) k (profile, id) USING (profile, id)"
+        )
+    sql(
+        f"{{SELECT 1 FROM sessions WHERE row_id = ANY(ARRAY({' UNION '.join(wanted)})) ORDER BY row_id FOR UPDATE}}",
+        [*parameters, *map(list, zip(*keys, strict=True))],
+    )
 
 
 def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None:
@@ -134,8 +166,8 @@ def commit_all(sql: Sql, commits: Sequence[Commit]) -> list[bool]:
 
 
 def holding(sql: Sql, leases: Sequence[Lease]) -> list[bool]:
-    marks = ",".join("?" * len(leases))
-    held = set(sql(f"SELECT row_id, epoch FROM sessions WHERE row_id IN ({marks})", [lease.row for lease in leases]))
+    rows = [lease.row for lease in leases]
+    held = set(sql(f"SELECT row_id, epoch FROM sessions WHERE row_id IN ({marks(rows)})", rows))
     return [(lease.row, lease.epoch) in held for lease in leases]
 
 
@@ -176,7 +208,7 @@ def setup(sql: Sql, key: SessionKey) -> Setup | None:
 
 
 def turn(sql: Sql, lease: Lease, turn_id: str) -> TurnRecord | None:
-    rows = sql("SELECT body FROM turns WHERE session = ? AND id = ?", (lease.row, turn_id))
+    rows = sql("SELECT body FROM turns WHERE session = ? AND id = ?", (lease.row, digest_of(turn_id)))
     return _TURN.decode(rows[0][0]) if rows else None
 
 
@@ -211,18 +243,43 @@ def sessions(sql: Sql, profile: str, durable: bool) -> list[SessionInfo]:
     return [SessionInfo(id, made, updated, _HEAD.decode(head).turns, durable) for id, made, updated, head in rows]
 
 
-def erase(sql: Sql, profile: str, session_id: str | None) -> int:
+def keys(sql: Sql) -> list[SessionKey]:
+    return [SessionKey(*key) for key in sql("SELECT profile, id FROM sessions ORDER BY row_id", ())]
+
+
+def to_erase(sql: Sql, profile: str, session_id: str | None) -> list[int]:
+    """A large profile goes in steps, so that other commits get their turn."""
     where, parameters = ("profile = ?", (profile,)) if session_id is None else (_BY_KEY, (profile, session_id))
-    rows = sql(f"DELETE FROM sessions WHERE {where} RETURNING row_id", parameters)
-    digests = set()
-    for row in rows:
-        digests.update(sql("DELETE FROM frames WHERE session = ? RETURNING digest", row))
-        for table in ("setups", "messages", "requests", "turns"):
-            sql(f"DELETE FROM {table} WHERE session = ?", row)
-    for (digest,) in digests:
-        sql(
-            "DELETE FROM snapshots WHERE profile = ? AND digest = ? AND NOT EXISTS "
-            "(SELECT 1 FROM frames JOIN sessions ON row_id = session WHERE digest = ? AND profile = ?)",
-            (profile, digest, digest, profile),
-        )
-    return len(rows)
+    return [
+        row for (row,) in sql(f"SELECT row_id FROM sessions WHERE {where} LIMIT {SESSIONS_PER_ERASURE}", parameters)
+    ]
+
+
+def erase(sql: Sql, rows: Sequence[int]) -> set[int]:
+    """Returns the rows that were still there. The schema removes a session's records with it."""
+    among = f"IN ({marks(rows)})"
+    sql(f"{{SELECT 1 FROM sessions WHERE row_id {among} ORDER BY row_id FOR UPDATE}}", rows)
+    used = sql(f"SELECT DISTINCT profile, digest FROM frames WHERE session {among}", rows)
+    erased = sql(f"DELETE FROM sessions WHERE row_id {among} RETURNING row_id", rows)
+    sql(f"{{SELECT pg_advisory_xact_lock({_SNAPSHOTS_LOCK})}}", ())
+    for key in used:
+        if not sql("SELECT 1 FROM frames WHERE profile = ? AND digest = ? LIMIT 1", key):
+            sql("DELETE FROM snapshots WHERE profile = ? AND digest = ?", key)
+    return {row for (row,) in erased}
+
+
+def lengths(sql: Sql, profile: str) -> dict[int, int]:
+    """How many messages each of a profile's sessions has."""
+    last = "SELECT number FROM messages WHERE session = row_id ORDER BY number DESC LIMIT 1"
+    return dict(sql(f"SELECT row_id, coalesce(({last}) + 1, 0) FROM sessions WHERE profile = ?", (profile,)))
+
+
+def messages_at(sql: Sql, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], tuple[str, float, StoredMessage]]:
+    """By session row and message number: the session's ID, its time of change, and the message."""
+    values, parameters = _values(places)
+    rows = sql(
+        f"SELECT session, number, id, updated, body FROM ({values}) AS v "
+        "JOIN messages ON session = v.column1 AND number = v.column2 JOIN sessions ON row_id = session",
+        parameters,
+    )
+    return {(row, number): (id, updated, _MESSAGE.decode(body)) for row, number, id, updated, body in rows}

@@ -1,6 +1,8 @@
 """The session store: one writer thread with group commit, and readers that never wait for it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
@@ -15,6 +17,7 @@ from stillframe_actors.storage import (
     Lease,
     LoggedRequest,
     Resumed,
+    SearchHit,
     SessionInfo,
     SessionKey,
     Setup,
@@ -23,6 +26,7 @@ from stillframe_actors.storage import (
 
 from . import queries
 from .engine import Engine, Sql
+from .search import Search
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,32 +34,38 @@ T = TypeVar("T")
 READERS = 3
 CLOSE_SECONDS = 60
 
+# A change other than a commit, with the session that it touches.
+_Change = tuple[Lease | SessionKey, Callable[[Sql], Any]]
+
 
 class SqlStore:
     def __init__(self, engine: Engine, share: Callable[[Snapshot], Snapshot]) -> None:
         self._engine, self._share, self._durable = engine, share, engine.durable
         self._writer = Workers("store-writer", 1)
         self._readers = Workers("store-reader", READERS) if engine.durable else self._writer
-        self._writes: Batcher[Commit | Callable[[Sql], Any], Any] = Batcher(self._writer, self._write_all)
+        self._writes: Batcher[Commit | _Change, Any] = Batcher(self._writer, self._write_all)
         self._checks: Batcher[Lease, bool] = Batcher(self._readers, self._check_all)
-        self._scrubs: Batcher[None, None] = Batcher(self._writer, self._scrub_all)
+        self._erasures: Batcher[list[int], int] = Batcher(self._writer, self._erase_all)
+        self._unscrubbed = False
+        self._search = Search(self._read)
 
     async def open(self) -> None:
         """Refuse now a database that cannot be used. One that does not exist yet is made by the first write."""
         await self._read(lambda sql: None)
 
     async def close(self) -> None:
+        await self._search.close()
         await self._writer.close(CLOSE_SECONDS)
         await self._readers.close(CLOSE_SECONDS)
         self._engine.close()
 
     async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
-        return await self._write(queries.create, key, dump, self._durable)
+        return await self._write(key, queries.create, key, dump, self._durable)
 
     async def claim(self, key: SessionKey) -> Resumed | None:
         if await self.setup(key) is None:
             return None
-        return self._shared(await self._write(queries.claim, key, self._durable))
+        return self._shared(await self._write(key, queries.claim, key, self._durable))
 
     async def holds(self, lease: Lease) -> bool:
         return await self._checks.submit(lease)
@@ -65,7 +75,7 @@ class SqlStore:
 
     async def log(self, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
         if requests:
-            await self._write(queries.log, lease, requests)
+            await self._write(lease, queries.log, lease, requests)
 
     async def setup(self, key: SessionKey) -> Setup | None:
         return await self._read(queries.setup, key)
@@ -82,12 +92,19 @@ class SqlStore:
     async def sessions(self, profile: str) -> list[SessionInfo]:
         return await self._read(queries.sessions, profile, self._durable) or []
 
+    async def keys(self) -> list[SessionKey]:
+        return await self._read(queries.keys) or []
+
+    async def search(self, profile: str, query: str, limit: int) -> list[SearchHit]:
+        return await self._search.find(profile, query, limit)
+
     async def erase(self, profile: str, session_id: str | None = None) -> int:
-        if not await self._read(lambda sql: True):
-            return 0
-        erased = await self._write(queries.erase, profile, session_id)
-        if erased:
-            await self._scrubs.submit(None)
+        erased, more = 0, True
+        while more:
+            rows = await self._read(queries.to_erase, profile, session_id) or []
+            if rows or self._unscrubbed:
+                erased += await self._erasures.submit(rows)
+            more = len(rows) == queries.SESSIONS_PER_ERASURE
         return erased
 
     def _shared(self, resumed: Resumed | None) -> Resumed | None:
@@ -99,36 +116,47 @@ class SqlStore:
         def read() -> T | None:
             if not self._engine.exists():
                 return None
-            with self._engine.connect("snapshot") as sql:
-                return _decoding(lambda: query(sql, *args, **kwargs))
+            return self._engine.run("snapshot", partial(_decoding, lambda sql: query(sql, *args, **kwargs)))
 
         if not self._durable and not self._engine.exists():  # known without a thread
             return None
         return await self._readers.run(read)
 
-    async def _write(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = await self._writes.submit(lambda sql: query(sql, *args, **kwargs))
+    async def _write(
+        self, target: Lease | SessionKey, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        result: T = await self._writes.submit((target, lambda sql: query(sql, *args, **kwargs)))
         return result
 
-    def _write_all(self, batch: list[Commit | Callable[[Sql], Any]]) -> list[Any]:
+    def _write_all(self, batch: list[Commit | _Change]) -> list[Any]:
         """One transaction, and so one fsync, for everything that is waiting."""
         commits = [item for item in batch if isinstance(item, Commit)]
-        with self._engine.connect("write") as sql:
+
+        def write(sql: Sql) -> list[Any]:
+            if len(batch) > 1:
+                queries.lock(sql, [item.lease if isinstance(item, Commit) else item[0] for item in batch])
             landed = iter(queries.commit_all(sql, commits) if commits else ())
-            return [next(landed) if isinstance(item, Commit) else _outcome(item, sql) for item in batch]
+            return [next(landed) if isinstance(item, Commit) else _outcome(item[1], sql) for item in batch]
+
+        return self._engine.run("write", write)
 
     def _check_all(self, leases: list[Lease]) -> list[bool]:
-        with self._engine.connect("statement") as sql:
-            return queries.holding(sql, leases)
+        return self._engine.run("statement", lambda sql: queries.holding(sql, leases))
 
-    def _scrub_all(self, waiting: list[None]) -> list[None]:
+    def _erase_all(self, batch: list[list[int]]) -> list[int]:
+        rows, erased = list(chain.from_iterable(batch)), set()
+        for first in range(0, len(rows), queries.ROWS_PER_STATEMENT):
+            some = rows[first : first + queries.ROWS_PER_STATEMENT]
+            erased |= self._engine.run("write", partial(queries.erase, rows=some))
+        self._unscrubbed = True  # so that deleting again finishes a scrub that failed
         self._engine.scrub()
-        return waiting
+        self._unscrubbed = False
+        return [len(erased.intersection(wanted)) for wanted in batch]
 
 
-def _decoding(read: Callable[[], T]) -> T:
+def _decoding(query: Callable[[Sql], T], sql: Sql) -> T:
     try:
-        return read()
+        return query(sql)
     except msgspec.DecodeError as error:
         raise StoreError(f"a stored record of this session is damaged: {error}") from error
 
@@ -136,6 +164,6 @@ def _decoding(read: Callable[[], T]) -> T:
 def _outcome(write: Callable[[Sql], object], sql: Sql) -> object:
     """A damaged record fails its own session, not the others in the batch."""
     try:
-        return _decoding(lambda: write(sql))
+        return _decoding(write, sql)
     except StoreError as error:
         return error

@@ -1,39 +1,27 @@
 """The SQLite engine, for `stillframe.db` and for the store in RAM."""
 
 import os
+import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stillframe_actors.errors import StoreError
 
-from .engine import SCHEMA_VERSION, Mode, Sql
+from .engine import APPLICATION_ID, Mode, Sql, check_version
+from .sqlite_schema import SCHEMA
 
-APPLICATION_ID = 0x53544652  # "STFR"
+T = TypeVar("T")
+
 BUSY_SECONDS = 30
 RAM_PAGES = 262_144  # 1 GiB
+CHECKED_BYTES = 16 * 2**20  # a larger file would take too long to check at every start
 
-_SCHEMA = """
-CREATE TABLE sessions (
-    row_id INTEGER PRIMARY KEY AUTOINCREMENT, profile TEXT NOT NULL, id TEXT NOT NULL, epoch INTEGER NOT NULL,
-    created REAL NOT NULL, updated REAL NOT NULL, head BLOB NOT NULL, UNIQUE (profile, id)
-);
-CREATE TABLE setups (session INTEGER PRIMARY KEY, body BLOB NOT NULL);
-CREATE TABLE snapshots (profile TEXT NOT NULL, digest TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (profile, digest));
-CREATE TABLE frames (
-    session INTEGER NOT NULL, generation INTEGER NOT NULL, digest TEXT NOT NULL, body BLOB NOT NULL,
-    UNIQUE (session, generation)
-);
-CREATE INDEX frames_by_digest ON frames (digest);
-CREATE TABLE messages (session INTEGER NOT NULL, number INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (session, number));
-CREATE TABLE requests (row_id INTEGER PRIMARY KEY, session INTEGER NOT NULL, body BLOB NOT NULL);
-CREATE INDEX requests_by_session ON requests (session);
-CREATE TABLE turns (session INTEGER NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (session, id))
-"""
+_POSTGRES_ONLY = re.compile(r"\{[^}]*\}")
 
 
 class SqliteEngine:
@@ -47,26 +35,29 @@ class SqliteEngine:
     def exists(self) -> bool:
         return bool(self._connections) or (self._path is not None and os.path.exists(self._path))
 
-    @contextmanager
-    def connect(self, mode: Mode) -> Iterator[Sql]:
+    def run(self, mode: Mode, work: Callable[[Sql], T]) -> T:
         with self._translated():
             connection = self._connection()
 
             def sql(statement: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
-                return connection.execute(statement, parameters).fetchall()
+                statement = _POSTGRES_ONLY.sub("", statement)
+                return connection.execute(statement, parameters).fetchall() if statement else []
 
             if mode == "statement":
-                yield sql
-                return
+                return work(sql)
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
-                yield sql
+                return work(sql)
 
     def scrub(self) -> None:
-        """`secure_delete` has zeroed the pages, but the log still holds their old versions."""
+        """The records have been zeroed, but the log still holds the old versions of their pages."""
+        deadline = time.monotonic() + BUSY_SECONDS
         with self._translated():
-            if self._path and self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise StoreError(f"{self._name}-wal may still hold deleted text: another process is reading it")
+            # This waits for readers and writers, but not for another process's checkpoint.
+            while self._path and self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(f"{self._name}-wal may still hold deleted text: another process is reading it")
+                time.sleep(0.01)
 
     def close(self) -> None:
         while self._connections:
@@ -99,7 +90,10 @@ class SqliteEngine:
     def _prepare(self, connection: sqlite3.Connection) -> None:
         """Nothing is written until the file is known to be empty, or ours and of a version that we can read."""
         empty = self._is_empty(connection)
+        connection.execute("PRAGMA temp_store = MEMORY")  # or a statement's journal could put text in a file
         if self._path:
+            if not self._connections and self._path.stat().st_size <= CHECKED_BYTES:
+                self._check(connection)
             _use_write_ahead_log(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         else:
@@ -108,10 +102,13 @@ class SqliteEngine:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if self._is_empty(connection):  # another process may have been first
-                    for statement in _SCHEMA.split(";"):
+                    for statement in SCHEMA:
                         connection.execute(statement)
-                    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    def _check(self, connection: sqlite3.Connection) -> None:
+        [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise StoreError(f"{self._name} is damaged ({verdict.splitlines()[-1]}); restore it from a backup")
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
         tables, application, version = connection.execute(
@@ -119,8 +116,7 @@ class SqliteEngine:
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise StoreError(f"{self._name} is not a Stillframe database")
-        if version > SCHEMA_VERSION:
-            raise StoreError(f"{self._name} has format {version}, but this Stillframe reads up to {SCHEMA_VERSION}")
+        check_version(self._name, version)
         return not tables
 
 
