@@ -1,0 +1,1 @@
+"""The lab: experiments on a throwaway home, judged by the bytes that went to the provider."""
