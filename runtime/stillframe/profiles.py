@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from stillframe_actors.errors import ConfigError
 from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Batcher, Workers
 from stillframe_actors.memory.backends import FileMemory, RamMemory
@@ -16,6 +17,7 @@ from stillframe_actors.settings import Settings
 
 from . import home
 from .config.loader import FILES, ConfigLoader, Overlay
+from .store.memories import DatabaseMemory, Memories
 
 _HERMES_FLAGS = Notice(
     "config.yaml",
@@ -28,6 +30,7 @@ class Profiles:
         self.root, self.loader, self.readers, self.writers = root, loader, readers, writers
         self.overrides: dict[str, Overlay] = {}
         self.ram_memory: dict[str, RamMemory] = {}
+        self.database: Memories | None = None  # once the store is open, if that is PostgreSQL
         self.loads: Batcher[HomeProfile, Settings] = Batcher(readers, _load_all)
         self._in_use: WeakValueDictionary[str, HomeProfile] = WeakValueDictionary()
 
@@ -44,8 +47,14 @@ class Profiles:
             self.loader.check(overlay)
             self.overrides[profile.key] = overlay
 
+    def check_memory(self, settings: Settings) -> None:
+        if settings.memory.provider == "postgres" and not self.database:
+            raise ConfigError("memory.provider is postgres, so the root's sessions.store must be a postgresql:// URL")
+
     async def erase(self, profile: "HomeProfile") -> None:
         self.ram_memory.pop(profile.key, None)
+        if self.database:  # whatever the provider is now
+            await self.database.erase(profile.key)
         if self.root and profile.name:
             await self.writers.run(home.erase_profile, self.root, profile.name)
             self.loader.forget(profile.folders[-1])
@@ -77,6 +86,9 @@ class HomeProfile:
 
     def memory(self, settings: Settings) -> MemoryBackend:
         profiles = self._profiles
+        profiles.check_memory(settings)
+        if profiles.database and settings.memory.provider == "postgres":
+            return DatabaseMemory(profiles.database, self.key)
         if self.memory_in_files(settings):
             return FileMemory(self.folders[-1] / "memories", profiles.readers, profiles.writers)
         return profiles.ram_memory.setdefault(self.key, RamMemory())

@@ -29,7 +29,7 @@ from stillframe_actors.transport import Endpoint, Transport
 from . import endpoints
 from .config.loader import ConfigLoader, Overlay
 from .profiles import HomeProfile, Profiles
-from .store.opening import open_stores
+from .store.opening import open_store
 from .tools.toolbox import RuntimeToolbox
 
 FILE_READERS = 4
@@ -132,7 +132,13 @@ async def start(options: Options) -> AsyncIterator[System]:
         profiles = Profiles(options.home, _loader(options), readers, writers)
         root = await profiles[None].settings()
         shelf = Shelf(readers, options.clock)
-        stores = await stack.enter_async_context(open_stores(options.home, root, shelf.share))
+        ram, _ = await stack.enter_async_context(open_store(None, None, shelf.share))
+        durable = None
+        if options.home or root.sessions.store:
+            opening = open_store(options.home, root.sessions.store, shelf.share)
+            durable, profiles.database = await stack.enter_async_context(opening)
+        profiles.check_memory(root)
+        stores = Stores(ram, durable)
         async with anyio.create_task_group() as tasks:
             system = None
             try:

@@ -1,35 +1,51 @@
 """Choosing and opening a runtime's stores."""
 
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from stillframe_actors.settings import Settings
+from stillframe_actors.errors import ConfigError
 from stillframe_actors.snapshot import Snapshot
-from stillframe_actors.storage import Stores
 
 from ..home import DATABASE
 from .engine import Engine
+from .memories import Memories
 from .sql import SqlStore
 from .sqlite import SqliteEngine
 
+_CONNECTION_STRING = re.compile(r"\s*([\w+]+://|postgres(ql)?:|(host|dbname|user|password|port)\s*=)", re.IGNORECASE)
+
+
+def is_postgres(store: str | None) -> bool:
+    return store is not None and store.startswith(("postgresql://", "postgres://"))
+
 
 @asynccontextmanager
-async def open_stores(
-    home: Path | None, root: Settings, share: Callable[[Snapshot], Snapshot]
-) -> AsyncIterator[Stores]:
+async def open_store(
+    home: Path | None, store: str | None, share: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
+) -> AsyncIterator[tuple[SqlStore, Memories | None]]:
+    """The store that `sessions.store` names, else the home's, else one in RAM. Only PostgreSQL also holds memory."""
+    engine = _engine(home, store)
     async with AsyncExitStack() as stack:
-        ram, durable = SqlStore(SqliteEngine(None), share), None
-        stack.push_async_callback(ram.close)
-        if engine := _engine(home, root.sessions.store):
-            durable = SqlStore(engine, share)
-            stack.push_async_callback(durable.close)
-            await durable.open()
-        yield Stores(ram, durable)
+        sessions, memories = SqlStore(engine, share), Memories(engine) if is_postgres(store) else None
+        stack.push_async_callback(sessions.close)
+        if memories:
+            stack.push_async_callback(memories.close)
+        await sessions.open()
+        yield sessions, memories
 
 
-def _engine(home: Path | None, store: str | None) -> Engine | None:
+def _engine(home: Path | None, store: str | None) -> Engine:
     """A relative path is inside the home."""
-    if store:
-        return SqliteEngine((home or Path.cwd()) / Path(store).expanduser())
-    return SqliteEngine(home / DATABASE) if home else None
+    if not store:
+        return SqliteEngine(home and home / DATABASE)
+    if is_postgres(store):
+        try:
+            from .postgres import PostgresEngine
+        except ImportError as error:
+            raise ConfigError("a PostgreSQL store needs an extra: pip install 'stillframe[postgres]'") from error
+        return PostgresEngine(store)
+    if _CONNECTION_STRING.match(store):  # or its password would become a file's name
+        raise ConfigError("sessions.store must be the path of a SQLite file, or a URL that starts with postgresql://")
+    return SqliteEngine((home or Path.cwd()) / Path(store).expanduser())

@@ -1,0 +1,73 @@
+"""Copying a home's sessions and memory into PostgreSQL. What is already there is never changed."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from stillframe_actors.errors import SourceError, StoreError
+from stillframe_actors.files import read_text
+from stillframe_actors.kernel import Workers
+from stillframe_actors.profile import MEMORY_FILES
+from stillframe_actors.storage import SessionKey
+
+from ..home import list_profiles, profile_folder, profile_key
+from .memories import Memories
+from .opening import open_store
+from .sql import SqlStore
+
+
+class Copied(Struct):
+    sessions: int = 0
+    memory_files: int = 0
+    already_there: int = 0
+    not_copied: list[str] = []  # each with its reason
+
+
+async def copy_home(home: Path, source: str | None, url: str) -> Copied:
+    """`source` is the SQLite file, if it is not the home's own. Each session lands whole or not at all."""
+    report, files = Copied(), Workers("files", 1)
+    try:
+        async with open_store(home, source) as (old, _), open_store(None, url) as (new, memories):
+            assert memories
+            names = {profile_key(name): name for name in [None, *await files.run(list_profiles, home)]}
+            for key in await old.keys():
+                await _copy_session(old, new, key, names.get(key.profile, key.profile) or "default", report)
+            for profile, name in names.items():
+                await _copy_memory(profile_folder(home, name) / "memories", memories, profile, files, report)
+    finally:
+        await files.close(5)
+    return report
+
+
+async def _copy_session(old: SqlStore, new: SqlStore, key: SessionKey, profile: str, report: Copied) -> None:
+    name = f"session {key.id!r} of profile {profile!r}"
+    try:
+        dump = await old.dump(key)
+    except StoreError as error:
+        report.not_copied.append(f"{name}: {error}")
+        return
+    if dump is None:  # deleted meanwhile
+        return
+    if await new.create(key, dump):
+        report.sessions += 1
+    elif (there := await new.dump(key)) and there.messages[: len(dump.messages)] == dump.messages:
+        report.already_there += 1
+    else:
+        report.not_copied.append(f"{name}: PostgreSQL has one with this ID that lacks some of its messages")
+
+
+async def _copy_memory(folder: Path, memories: Memories, profile: str, files: Workers, report: Copied) -> None:
+    for target, name in MEMORY_FILES.items():
+        try:
+            text = await files.run(read_text, folder / name)
+        except SourceError as error:
+            report.not_copied.append(str(error))
+            continue
+        if not text:
+            continue
+        if await memories.seed(profile, target, text):
+            report.memory_files += 1
+        elif await memories.read(profile, target) == text:
+            report.already_there += 1
+        else:
+            report.not_copied.append(f"{folder / name}: PostgreSQL has other text for it, which was kept")

@@ -1,0 +1,79 @@
+"""USER.md and MEMORY.md of every profile, as rows of the PostgreSQL database."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stillframe_actors.errors import SourceError, StoreError
+from stillframe_actors.kernel import Batcher, Workers
+from stillframe_actors.profile import MEMORY_FILES, Target
+
+from .engine import Engine, Sql
+from .queries import marks
+
+WRITERS = 2
+WRITE_SECONDS = 60
+
+Edit = Callable[[str], str | None]
+
+
+class Memories:
+    """Every turn reads its profile's memory, so reads are batched, on a thread that waits for no writer."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._reader, self._writers = Workers("memory-reader", 1), Workers("memory-writer", WRITERS)
+        self._reads: Batcher[tuple[str, Target], str] = Batcher(self._reader, self._read_all)
+
+    async def close(self) -> None:
+        await self._writers.close(WRITE_SECONDS)
+        await self._reader.close(WRITE_SECONDS)
+
+    async def read(self, profile: str, target: Target) -> str:
+        try:
+            return await self._reads.submit((profile, target))
+        except StoreError as error:
+            raise SourceError(f"{MEMORY_FILES[target]} cannot be read from {error}") from error
+
+    async def update(self, profile: str, target: Target, edit: Edit) -> None:
+        def update(sql: Sql) -> None:
+            [(body,)] = sql(  # makes the row if need be, locks it and reads it
+                "INSERT INTO memories VALUES (?, ?, '') ON CONFLICT (profile, target) "
+                "DO UPDATE SET body = memories.body RETURNING body",
+                (profile, target),
+            )
+            if (text := edit(body.decode())) is not None:
+                sql("UPDATE memories SET body = ? WHERE profile = ? AND target = ?", (text.encode(), profile, target))
+
+        await self._write(update)
+
+    async def seed(self, profile: str, target: Target, text: str) -> bool:
+        """Store this text unless the database has ever held one for the target, even one that was emptied since."""
+        insert = "INSERT INTO memories VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+        return bool(await self._write(lambda sql: sql(insert, (profile, target, text.encode()))))
+
+    async def erase(self, profile: str) -> None:
+        await self._write(lambda sql: sql("DELETE FROM memories WHERE profile = ?", (profile,)))
+
+    async def _write(self, work: Callable[[Sql], object]) -> object:
+        return await self._writers.run(self._engine.run, "write", work, grace=WRITE_SECONDS)
+
+    def _read_all(self, wanted: list[tuple[str, Target]]) -> list[str]:
+        profiles = list({profile for profile, _ in wanted})
+        select = f"SELECT profile, target, body FROM memories WHERE profile IN ({marks(profiles)})"
+        rows = self._engine.run("statement", lambda sql: sql(select, profiles))
+        texts = {(profile, target): body.decode() for profile, target, body in rows}
+        return [texts.get(key, "") for key in wanted]
+
+
+@dataclass(frozen=True)
+class DatabaseMemory:
+    """One profile's `MemoryBackend`."""
+
+    memories: Memories
+    profile: str
+
+    async def read(self, target: Target) -> str:
+        return await self.memories.read(self.profile, target)
+
+    async def update(self, target: Target, edit: Edit) -> None:
+        await self.memories.update(self.profile, target, edit)

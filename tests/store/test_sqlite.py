@@ -1,0 +1,147 @@
+"""The database file: erasure, damage, and sharing it between processes."""
+
+import json
+import random
+import re
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from functools import partial
+
+import anyio
+import pytest
+
+from stillframe import StoreError, SupersededError
+from stillframe.runtime import system_of
+from tests.store.test_contract import said, search
+from tests.support.files import files_holding
+from tests.support.provider import until
+
+pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])  # the contract tests cover both
+
+
+def markers_in(home):
+    files = (path.read_bytes() for path in home.rglob("*") if path.is_file())
+    return {marker.decode() for data in files for marker in re.findall(rb"mark\d+x", data)}
+
+
+async def churn(runtime, provider, home, seed, rounds):
+    """Interleave sessions of many sizes, each with its own marker, and check the files after each round."""
+    dice, living, made = random.Random(seed), {}, 0
+
+    def text(marker):
+        return f"{marker} " * int(2 ** dice.uniform(0, 9.5))
+
+    provider.defaults["turn"] = lambda request: request.messages[-1]["content"][:400].replace(" ", "-")
+    for _ in range(rounds):
+        while len(living) < 30:
+            marker = f"mark{(made := made + 1)}x"
+            living[marker] = await runtime.session(f"s{made}", profile=f"p{made % 9}", instructions=text(marker))
+        async with anyio.create_task_group() as tasks:
+            for marker in dice.sample(list(living), 15):
+                turn_id = f"{dice.random()}{text(marker)}"[:200]
+                tasks.start_soon(partial(living[marker].send, text(marker), turn_id=turn_id))
+        await search(runtime, "anything", f"p{dice.randrange(9)}")
+        for marker in dice.sample(list(living), 4):
+            await living.pop(marker).delete()
+        if dice.random() < 0.3:
+            await runtime.delete_profile(f"p{(gone := dice.randrange(9))}")
+            living = {marker: session for marker, session in living.items() if int(marker[4:-1]) % 9 != gone}
+        assert markers_in(home) == set(living)
+
+
+async def test_no_file_keeps_any_text_of_deleted_sessions_however_they_were_interleaved(on, provider, home, long):
+    async with on(None, {"memory": {"nudge_interval": 0}}) as runtime:
+        await churn(runtime, provider, home, seed=1, rounds=1000 if long else 40)
+
+
+async def test_a_large_profile_is_erased_whole_and_its_space_is_used_again(on, home):
+    sizes = []
+    async with on(None) as runtime:
+        for _ in range(3):
+            async with anyio.create_task_group() as tasks:
+                for number in range(210):
+                    text = f"secret {number} " * 100
+                    tasks.start_soon(lambda text=text: runtime.session(profile="alice", instructions=text))
+            assert files_holding(home, "secret")
+            await runtime.delete_profile("alice")
+            assert not files_holding(home, "secret") and not await runtime.sessions(profile="alice")
+            sizes.append((home / "stillframe.db").stat().st_size)
+    assert sizes[-1] < sizes[0] * 1.1
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b"not a database at all" * 100), "not a database"),
+        (lambda path: path.write_bytes(path.read_bytes()[:20000]), "malformed"),
+        (
+            lambda path: path.write_bytes((data := path.read_bytes())[:16384] + b"\xff" * 4096 + data[20480:]),
+            "damaged|malformed",
+        ),
+        (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
+        (lambda path: execute(path, "PRAGMA application_id = 7"), "not a Stillframe database"),
+    ],
+    ids=["garbage", "cut short", "a bad page", "newer", "foreign"],
+)
+async def test_a_damaged_or_newer_database_is_refused_by_name_and_left_as_it_is(on, home, spoil, cause):
+    async with on(None) as runtime:
+        await (await runtime.session()).send("hello")
+    spoil(home / "stillframe.db")
+    before = {path: path.read_bytes() for path in home.iterdir()}
+    with pytest.raises(StoreError, match=rf"stillframe\.db.*({cause})"):
+        await on(None).__aenter__()
+    assert {path: path.read_bytes() for path in home.iterdir()} == before
+
+
+async def test_a_search_over_the_index_limit_says_so(on, monkeypatch):
+    monkeypatch.setattr("stillframe.store.search.INDEX_BYTES", 1)
+    monkeypatch.setattr("stillframe.store.search.MESSAGES_PER_STEP", 1)
+    async with on(None) as runtime:
+        await (await runtime.session()).send("hello")
+        with pytest.raises(StoreError, match="search index is over the limit"):
+            await system_of(runtime).peers.stores.durable.search("", "hello", 1)
+
+
+OTHER_PROCESS = """
+import anyio, json, sys
+from stillframe import Runtime, SupersededError
+
+async def main():
+    async with Runtime(sys.argv[1], config=json.loads(sys.argv[2])) as runtime:
+        session = await runtime.session("shared")
+        for number in range(15):
+            await (await runtime.session()).delete()
+            while True:
+                try:
+                    await session.send(f"there {number}")
+                    break
+                except SupersededError:
+                    pass
+anyio.run(main)
+"""
+
+
+async def test_two_processes_share_one_database_and_one_session_without_a_fork(on, home, provider):
+    acknowledged, config = [f"there {number}" for number in range(15)], {"memory": {"nudge_interval": 0}}
+    command = [sys.executable, "-c", OTHER_PROCESS, home, json.dumps(provider.config(**config))]
+    async with on(None, config) as runtime, await anyio.open_process(command, stderr=None) as other:
+        session = await runtime.session("shared")
+        await until(provider.sent, 60)
+        while other.returncode is None:
+            await (await runtime.session()).delete()
+            with suppress(SupersededError):
+                await session.send(text := f"here {len(acknowledged)}")
+                acknowledged.append(text)
+            await anyio.sleep(random.uniform(0, 0.05))
+        assert other.returncode == 0
+        history = await said(session)
+    assert sorted(history) == sorted(acknowledged)
+    for request in provider.sent():
+        *earlier, asked = (message["content"] for message in request.messages if message["role"] == "user")
+        assert earlier == history[: len(earlier)], f"{asked} was answered from a history that is not the stored one"
