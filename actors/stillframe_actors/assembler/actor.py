@@ -69,7 +69,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         watched = await self._watch()
         settings, bare = watched.settings, bool(setup.transient and setup.transient.bare)
         catalogue = skills.Catalogue((), ()) if bare else await self._skills(settings, exact)
-        tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact)
+        tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact, frozen)
         found = await self._documents(settings, setup, exact)
         texts = {
             SKILLS: catalogue.index(tools.names),
