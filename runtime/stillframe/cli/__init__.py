@@ -8,7 +8,7 @@ import click
 
 from stillframe_actors.errors import StillframeError
 
-from .common import printable
+from .common import home_option, printable, profile_option
 
 _COMMANDS = {
     "lab": "See disk, model context and provider cache drift apart.",
@@ -39,10 +39,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except StillframeError as error:
             raise click.ClickException(printable(str(error))) from error
+        except BrokenPipeError:  # click ends quietly on this one
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{where}{error.strerror or error}")) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="stillframe")
-def main() -> None:
+@home_option
+@profile_option
+def main(**inherited: object) -> None:
     """An agent runtime that keeps durable state, model context and provider cache apart."""
     logging.getLogger("stillframe").setLevel(logging.ERROR)  # warnings are also notices, which commands print

@@ -11,22 +11,46 @@ import msgspec
 from stillframe_actors.files import read_text
 from stillframe_actors.text import clean
 
+from ..home import profile_folder
+
 ROOT_NAME = "default"
+CHOSEN_PROFILE = "stillframe_profile"
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _inherit(ctx: click.Context, option: click.Parameter, value: object) -> object:
+    """The option may also come before the subcommand, as in `stillframe -p work chat`."""
+    key = f"stillframe.{option.name}"
+    if value is not None:
+        ctx.meta[key] = value
+    return ctx.meta.get(key)
+
 
 home_option = click.option(
     "--home",
     type=click.Path(file_okay=False, path_type=Path),
+    callback=_inherit,
     help="Default: $STILLFRAME_HOME, $HERMES_HOME, then ~/.stillframe.",
 )
-profile_option = click.option("-p", "--profile", metavar="NAME", help=f"'{ROOT_NAME}' is the root profile.")
+profile_option = click.option(
+    "-p", "--profile", metavar="NAME", callback=_inherit, help=f"'{ROOT_NAME}' is the root profile."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class Place(NamedTuple):
     home: Path
     profile: str | None
+
+    @property
+    def name(self) -> str:
+        return ROOT_NAME if self.profile is None else self.profile
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """The root, then the profile's own."""
+        return tuple(dict.fromkeys((self.home, profile_folder(self.home, self.profile))))
 
 
 def locate(home: Path | None, profile: str | None) -> Place:
@@ -35,7 +59,7 @@ def locate(home: Path | None, profile: str | None) -> Place:
     root = Path(given).expanduser().absolute()
     if root.parent.name == "profiles":
         root, profile = root.parent.parent, root.name if profile is None else profile
-    for name in ("stillframe_profile", "active_profile"):  # the second is Hermes's, which we only read
+    for name in (CHOSEN_PROFILE, "active_profile"):  # the second is Hermes's, which we only read
         if profile is None:
             profile = (read_text(root / name) or "").strip() or None
     return Place(root, None if profile == ROOT_NAME else profile)
@@ -46,6 +70,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", clean(text.replace("\r\n", "\n")))
 
 
+def printable_json(text: str) -> str:
+    """The same JSON value, with the control characters that JSON allows raw escaped too."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def echo_json(value: object) -> None:
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    click.echo(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value)).decode()))

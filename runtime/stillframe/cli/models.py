@@ -139,7 +139,7 @@ def _problem(settings: Settings, folders: tuple[Path, ...]) -> str | None:
         return f"{what}: {set_key}give --provider or --base-url (--provider simulator needs no key)"
     if not model.default and (model.base_url or model.provider in PRESETS):
         return "no model is named: give --model" + (", or set model.default in config.yaml" if folders else "")
-    problem = settings.loaded.model_problem
-    return (
-        problem if folders or not problem else problem.replace(".env or the", "the").removesuffix(", or model.api_key")
-    )
+    preset = PRESETS.get(model.provider)
+    if not folders and preset and preset.key_variable and not model.api_key and model.base_url == preset.base_url:
+        return f"{model.provider} needs a key: set {preset.key_variable} in the environment"
+    return settings.loaded.model_problem

@@ -1,0 +1,72 @@
+"""`stillframe chat`."""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from ...runtime import Runtime
+from ..common import Place, home_option, profile_option
+from ..models import Flags, choose, model_options
+from ..output import note
+from ..visit import WORKSPACE_TOOLS, cwd_option, find, visit
+from .approval import Approver
+from .conversation import Conversation
+from .loop import converse
+from .screen import Screen
+
+_LATEST = ""
+_ASKING_TOOLS = ("write_file", "patch", "terminal", "memory")
+
+
+@click.command()
+@click.option("-q", "--query", metavar="TEXT", help="Take one turn, print the reply and exit.")
+@click.option(
+    "-r", "--resume", metavar="[ID]", is_flag=False, flag_value=_LATEST, help="Go on with a session, or the latest."
+)
+@click.option("--allow", type=click.Choice(_ASKING_TOOLS), multiple=True, help="Run this tool without asking.")
+@cwd_option
+@model_options
+@home_option
+@profile_option
+def command(
+    query: str | None,
+    resume: str | None,
+    allow: tuple[str, ...],
+    cwd: str | None,
+    home: Path | None,
+    profile: str | None,
+    **given: str | None,
+) -> None:
+    """Talk to the agent. It can read the project's files, and asks before it writes one or runs a command.
+
+    Replies go to standard output, and everything else to standard error. Type /help for the commands.
+    """
+    place, flags = find(home, profile), Flags(**given)
+    choice = choose(place.folders, flags).usable()
+    if choice.found_key:
+        note(f"Using {choice.settings.model.default}, because {choice.found_key} is set. --model chooses another.")
+    screen = Screen()
+
+    async def chat(runtime: Runtime) -> int:
+        conversation = Conversation(runtime, place.profile, screen)
+        if resume is None:
+            await conversation.start(cwd or os.curdir)
+        else:
+            await conversation.resume(resume or None, cwd, flags.model)
+        try:
+            return await converse(conversation, query)
+        finally:
+            if await conversation.leave():
+                note(f"To go on: {_resume_command(conversation.session.id, place, home, flags)}")
+
+    hooks = [Approver(screen, allow).hook(), screen.review_hook()]
+    raise click.exceptions.Exit(visit(place, chat, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks))
+
+
+def _resume_command(session_id: str, place: Place, home: Path | None, flags: Flags) -> str:
+    words = ["stillframe", "chat", "--resume", session_id, *flags.words]
+    words += ["--home", str(place.home)] if home else []
+    words += ["-p", place.profile] if place.profile else []
+    return shlex.join(words)

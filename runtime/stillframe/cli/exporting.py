@@ -1,0 +1,63 @@
+"""Exports: a line of JSON for each session, so that only one is in memory at a time."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from os import open as open_descriptor
+from pathlib import Path
+
+import aiofiles
+import aiofiles.os
+import anyio
+import click
+import msgspec
+
+from stillframe_actors.errors import SessionNotFoundError, UsageError
+from stillframe_actors.text import clean
+from stillframe_actors.transcript import as_history
+
+from ..runtime import Runtime, system_of
+from .common import Place, printable_json
+
+
+async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[str]:
+    system = system_of(runtime)
+    stored = dict.fromkeys(info.id for info in await runtime.sessions(profile=place.profile))
+    if missing := [id for id in ids if id not in stored]:
+        raise SessionNotFoundError.of(place.profile, missing[0])
+    for id in ids or stored:
+        dump = await system.dump(system.profiles[place.profile], id)
+        record = {
+            "id": id,
+            "profile": clean(place.name),
+            "created": dump.created,
+            "updated": dump.updated,
+            "cwd": dump.setup.cwd,
+            "instructions": dump.setup.instructions,
+            "messages": list(as_history(dump.messages)),
+            "receipts": [request.receipt for request in dump.requests],
+        }
+        yield printable_json(msgspec.json.encode(record).decode())
+
+
+async def to_terminal(records: AsyncIterator[str]) -> None:
+    async for line in records:
+        click.echo(line)
+
+
+async def to_file(records: AsyncIterator[str], path: Path) -> int:
+    """Only its owner can read the file, and an older one stays until the new one is whole."""
+    draft, written = path.with_name(f".export-{secrets.token_hex(4)}.tmp"), 0
+    try:
+        async with aiofiles.open(draft, "x", encoding="utf-8", opener=partial(open_descriptor, mode=0o600)) as file:
+            async for line in records:
+                await file.write(line + "\n")
+                written += 1
+        await aiofiles.os.replace(draft, path)
+    except OSError as error:
+        raise UsageError(f"--output: {path} cannot be written: {error.strerror}") from error
+    finally:
+        with suppress(OSError), anyio.CancelScope(shield=True):
+            await aiofiles.os.remove(draft)
+    return written

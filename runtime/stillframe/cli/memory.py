@@ -1,0 +1,130 @@
+"""`stillframe memory`."""
+
+from pathlib import Path
+
+import click
+from msgspec import Struct
+
+from stillframe_actors.errors import SourceError
+from stillframe_actors.memory import entries
+from stillframe_actors.messages import Write, Written
+from stillframe_actors.profile import MEMORY_FILES, Target, char_limit
+
+from ..runtime import Runtime, system_of
+from .common import echo_json, home_option, json_option, profile_option
+from .output import note, one_line, say
+from .visit import find, remark_if_new, visit
+
+_TARGET = click.Choice(list(MEMORY_FILES), case_sensitive=False)
+
+
+class MemoryFile(Struct, frozen=True):
+    file: str
+    entries: list[str] | None  # None if it cannot be read
+    used: int | None
+    limit: int
+    in_prompt: bool
+    agent_writes: bool
+    problem: str | None
+
+
+@click.group()
+@home_option
+@profile_option
+def command(**inherited: object) -> None:
+    """Show or edit USER.md (the target "user") and MEMORY.md (the target "memory").
+
+    An edit is on disk at once. A session that is under way gets it at its next rebuild.
+    """
+
+
+@command.command()
+@click.argument("target", type=_TARGET, required=False)
+@home_option
+@profile_option
+@json_option
+def show(target: Target | None, home: Path | None, profile: str | None, as_json: bool) -> None:
+    """Show the entries of both files, or of one."""
+    place = find(home, profile)
+    remark_if_new(place)
+    files = visit(place, lambda runtime: read_files(runtime, place.profile, target))
+    if as_json:
+        echo_json(files)
+    else:
+        show_files(files)
+    if problems := [file.problem for file in files.values() if file.problem]:
+        raise SourceError("; ".join(problems))
+
+
+@command.command()
+@click.argument("target", type=_TARGET)
+@click.argument("text")
+@home_option
+@profile_option
+def add(target: Target, text: str, home: Path | None, profile: str | None) -> None:
+    """Add TEXT as an entry."""
+    _write(home, profile, Write(target, "add", text))
+
+
+@command.command()
+@click.argument("target", type=_TARGET)
+@click.argument("old")
+@click.argument("new")
+@home_option
+@profile_option
+def replace(target: Target, old: str, new: str, home: Path | None, profile: str | None) -> None:
+    """Put NEW in place of the line or sentence that contains OLD."""
+    _write(home, profile, Write(target, "replace", new, old))
+
+
+@command.command()
+@click.argument("target", type=_TARGET)
+@click.argument("old")
+@home_option
+@profile_option
+def remove(target: Target, old: str, home: Path | None, profile: str | None) -> None:
+    """Remove the line or sentence that contains OLD, and print it."""
+    _write(home, profile, Write(target, "remove", "", old))
+
+
+def _write(home: Path | None, profile: str | None, write: Write) -> None:
+    place = find(home, profile)
+
+    async def ask_writer(runtime: Runtime) -> Written:
+        system = system_of(runtime)
+        owner = system.profiles[place.profile]
+        if not (await owner.settings()).memory.memory_enabled:
+            note("Memory is switched off in this profile, so the model will not see this file.")
+        return await system.memories(owner).ask(write)
+
+    written = visit(place, ask_writer)
+    done = {"add": "added", "replace": f"replaced {written.dropped!r}", "remove": f"removed {written.dropped!r}"}
+    change = done[write.action] if written.changed else "unchanged, since it says that already"
+    say(f"{MEMORY_FILES[write.target]}: {one_line(change)} ({written.used:,} of {written.limit:,} characters)")
+
+
+async def read_files(runtime: Runtime, profile: str | None, only: Target | None = None) -> dict[Target, MemoryFile]:
+    settings = await system_of(runtime).profiles[profile].settings()
+    enabled = settings.memory.memory_enabled
+    files = {}
+    targets: tuple[Target, ...] = (only,) if only else ("user", "memory")
+    for target in targets:
+        found, used, problem = None, None, None
+        try:
+            found = await runtime.memory(profile).entries(target)
+            used = entries.size(tuple(found))
+        except SourceError as error:
+            problem = str(error)
+        writes = enabled and (target == "memory" or settings.memory.user_profile_enabled)
+        limit = char_limit(settings, target)
+        files[target] = MemoryFile(MEMORY_FILES[target], found, used, limit, enabled, writes, problem)
+    return files
+
+
+def show_files(files: dict[Target, MemoryFile]) -> None:
+    for file in files.values():
+        size = "cannot be read" if file.used is None else f"{file.used:,} of {file.limit:,} characters"
+        state = "" if file.agent_writes else "; read-only for the agent" if file.in_prompt else "; switched off"
+        say(f"{file.file} ({size}{state})", bold=True)
+        for entry in file.entries or ():
+            say("  - " + entry.replace("\n", "\n    "))

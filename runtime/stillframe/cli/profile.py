@@ -1,0 +1,94 @@
+"""`stillframe profile`."""
+
+from pathlib import Path
+
+import click
+
+from stillframe_actors.errors import UsageError
+from stillframe_actors.text import clean
+
+from ..home import create_profile, list_profiles
+from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate
+from .output import count, say, table
+from .visit import confirm, find, visit, yes_option
+
+
+@click.group()
+@home_option
+def command(**inherited: object) -> None:
+    """List, create, choose or delete profiles. Each has its own memory and sessions."""
+
+
+@command.command("list")
+@home_option
+@json_option
+def list_(home: Path | None, as_json: bool) -> None:
+    """List the profiles, and mark the one in use."""
+    active = find(home, None)
+    places = [Place(active.home, name) for name in (None, *list_profiles(active.home))]
+    rows = [(clean(place.name), place == active, clean(str(place.folders[-1]))) for place in places]
+    if as_json:
+        echo_json([{"name": name, "active": in_use, "folder": folder} for name, in_use, folder in rows])
+    else:
+        table(["", "Profile", "Folder"], [("*" * in_use, name, folder) for name, in_use, folder in rows])
+
+
+@command.command()
+@click.argument("name")
+@home_option
+def create(name: str, home: Path | None) -> None:
+    """Create a profile. It inherits the root's config, .env, SOUL.md and skills, and none of its memory."""
+    place = find(home, _checked(name))
+    if place.profile is None or place.folders[-1].exists():
+        raise UsageError(f"the profile {name!r} already exists")
+    create_profile(*place)
+    say(f"Created the profile {name!r} in {place.folders[-1]}")
+
+
+@command.command()
+@click.argument("name")
+@home_option
+def use(name: str, home: Path | None) -> None:
+    """Make NAME the profile of every command that is given no -p."""
+    place = locate(home, _checked(name))
+    if place.profile is not None and not place.folders[-1].is_dir():
+        raise UsageError(f"there is no profile {name!r}; `stillframe profile create` makes one")
+    _choose(place)
+    say(f"Now using the profile {name!r}")
+
+
+@command.command()
+@click.argument("name")
+@home_option
+@yes_option
+def delete(name: str, home: Path | None, yes: bool) -> None:
+    """Erase a profile: its sessions, its memory and its folder."""
+    place = locate(home, name)
+    if place.profile is None:
+        raise UsageError(f"{ROOT_NAME!r} is the root profile, which cannot be deleted")
+    folder = place.folders[-1]
+    sessions = visit(place, lambda runtime: runtime.sessions(profile=name))
+    if not sessions and not folder.exists():
+        raise UsageError(f"there is no profile {name!r}")
+    confirm(f"Erase the profile {name!r}, with {count(len(sessions), 'session')} and the files in {folder}?", yes)
+    visit(place, lambda runtime: runtime.delete_profile(name))
+    say(f"Erased the profile {name!r}")
+    if (folder / "state.db").exists():
+        say(f"Hermes's own history, {folder / 'state.db'}, was left as it is.")
+    if locate(place.home, None) == place:
+        _choose(Place(place.home, None))
+        say(f"Now using the profile {ROOT_NAME!r}")
+
+
+def _checked(name: str) -> str:
+    """The library takes any name. One that is to be chosen must come back from a line in a file as it went in."""
+    if not name or name != name.strip() or not name.isprintable():
+        raise UsageError(f"NAME must be printable text with no space at either end, not {name!r}")
+    return name
+
+
+def _choose(place: Place) -> None:
+    create_profile(place.home, None)
+    draft = place.home / f".{CHOSEN_PROFILE}.tmp"
+    draft.write_text(f"{place.name}\n", encoding="utf-8")
+    draft.replace(place.home / CHOSEN_PROFILE)

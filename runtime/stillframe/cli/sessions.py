@@ -1,0 +1,150 @@
+"""`stillframe sessions`. Only `delete` and `copy` change anything, and none of them claims a session."""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from stillframe_actors.errors import UsageError
+from stillframe_actors.provider.dialects import encode
+from stillframe_actors.storage import Dump
+from stillframe_actors.transcript import Message, as_history
+
+from .. import arguments
+from ..runtime import Runtime, system_of
+from . import copy, exporting, timeline
+from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
+from .output import count, note, one_line, say, table, when
+from .visit import confirm, find, remark_if_new, visit, yes_option
+
+
+@click.group()
+@home_option
+@profile_option
+def command(**inherited: object) -> None:
+    """List, show, explain, export, delete or copy stored sessions."""
+
+
+command.add_command(copy.command, "copy")
+
+
+@command.command("list")
+@home_option
+@profile_option
+@json_option
+def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
+    """List a profile's sessions, the most recently changed first."""
+    place = find(home, profile)
+    remark_if_new(place)
+    found = visit(place, lambda runtime: runtime.sessions(profile=place.profile))
+    if as_json:
+        echo_json(found)
+    elif found:
+        rows = [(info.id, f"{info.turns:,}", when(info.created), when(info.updated)) for info in found]
+        table(["ID", "Turns", "Created", "Changed"], rows)
+    else:
+        note(f"The profile {place.name!r} has no stored sessions.")
+
+
+@command.command()
+@click.argument("id")
+@home_option
+@profile_option
+@json_option
+def show(id: str, home: Path | None, profile: str | None, as_json: bool) -> None:
+    """Show the whole conversation, summarised turns included."""
+    history = list(as_history(_read(find(home, profile), id).messages))
+    if as_json:
+        echo_json(history)
+    else:
+        for message in history:
+            _show_message(message)
+
+
+@command.command()
+@click.argument("id")
+@click.option("--request", type=int, metavar="N", help="Print the body of request N, exactly as it was sent.")
+@home_option
+@profile_option
+@json_option
+def explain(id: str, request: int | None, home: Path | None, profile: str | None, as_json: bool) -> None:
+    """Show each request and rebuild, with the cause of every cache miss."""
+    dump = _read(find(home, profile), id)
+    if request is not None:
+        _print_request(dump, request)
+    elif as_json:
+        echo_json(timeline.of(dump))
+    else:
+        timeline.show(timeline.of(dump))
+
+
+@command.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@home_option
+@profile_option
+@yes_option
+def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile: str | None, yes: bool) -> None:
+    """Write sessions as JSON Lines, with their messages and receipts. With no ID, all of the profile's."""
+    place = find(home, profile)
+    remark_if_new(place)
+    ids = tuple(arguments.identifier(id, "ID") for id in dict.fromkeys(ids))
+    if output is None:
+        visit(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
+        return
+    if output.exists():
+        if not output.is_file():
+            raise UsageError(f"--output: {output} is not a regular file")
+        confirm(f"Replace {output}?", yes)
+    target = output.resolve()
+    written = visit(place, lambda runtime: exporting.to_file(exporting.lines(runtime, place, ids), target))
+    say(f"Wrote {count(written, 'session')} to {output}")
+
+
+@command.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@home_option
+@profile_option
+@yes_option
+def delete(ids: tuple[str, ...], home: Path | None, profile: str | None, yes: bool) -> None:
+    """Erase sessions. What they wrote to memory stays."""
+    place, ids = find(home, profile), tuple(dict.fromkeys(ids))
+    turns = sum(_read(place, id).head.turns for id in ids)  # one wrong ID stops it before any is erased
+    what = f"the session {ids[0]!r}" if len(ids) == 1 else count(len(ids), "session")
+    confirm(f"Erase {what}, with {count(turns, 'turn')}?", yes)
+
+    async def erase(runtime: Runtime) -> None:
+        for id in ids:
+            await (await runtime.session(id, profile=place.profile, create=False)).delete()
+
+    visit(place, erase)
+    say(f"Erased {what}")
+
+
+def _read(place: Place, id: str) -> Dump:
+    async def read(runtime: Runtime) -> Dump:
+        system = system_of(runtime)
+        return await system.dump(system.profiles[place.profile], arguments.identifier(id, "ID"))
+
+    return visit(place, read)
+
+
+def _print_request(dump: Dump, number: int) -> None:
+    if not 1 <= number <= len(dump.requests):
+        raise UsageError(f"--request {number}: the session has {count(len(dump.requests), 'request')}, counted from 1")
+    body = encode(dump.prompt(dump.requests[number - 1]))
+    if sys.stdout.isatty():
+        click.echo(printable_json(msgspec.json.format(body).decode()))
+    else:
+        click.echo(body, nl=False)
+
+
+def _show_message(message: Message) -> None:
+    marks = ["error"] * message.is_error + ["interrupted"] * message.interrupted
+    marks += [count(len(message.images), "image")] * bool(message.images)
+    say(message.role + (f" ({', '.join(marks)})" if marks else ""), bold=True)
+    if message.text:
+        say("  " + message.text.replace("\n", "\n  "))  # indented, so that no text can pose as a role
+    for call in message.tool_calls:
+        say(f"  calls {one_line(f'{call.name} {call.arguments}')}", dim=True)

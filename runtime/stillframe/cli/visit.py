@@ -1,0 +1,57 @@
+"""What the commands that work on a home share: opening it, and asking before they destroy something."""
+
+import os
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import click
+
+from ..runtime import Runtime
+from .common import Place, locate
+from .output import note, one_line
+
+T = TypeVar("T")
+
+WORKSPACE_TOOLS = ("read_file", "write_file", "patch", "search_files", "terminal")
+
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+cwd_option = click.option("--cwd", metavar="FOLDER", help="The project folder. Default: the current one.")
+
+
+def find(home: Path | None, profile: str | None) -> Place:
+    place = locate(home, profile)
+    chosen = home or os.environ.get("STILLFRAME_HOME") or os.environ.get("HERMES_HOME")
+    if not chosen and not place.home.exists() and (hermes := Path.home() / ".hermes").is_dir():
+        path = shlex.quote(str(hermes))
+        note(f"There is a Hermes home in {hermes}. To use it as it is, give --home {path} or set STILLFRAME_HOME.")
+    return place
+
+
+def visit(place: Place, work: Callable[[Runtime], Awaitable[T]], **options: Any) -> T:
+    """Run `work` in a runtime on this home. Opening one creates nothing and claims nothing."""
+
+    async def main() -> T:
+        async with Runtime(place.home, **options) as runtime:
+            return await work(runtime)
+
+    return anyio.run(main)
+
+
+def remark_if_new(place: Place) -> None:
+    """A misspelt home or profile would otherwise look like an empty one."""
+    if not place.home.is_dir():
+        note(f"The home {place.home} does not exist yet.")
+    elif not place.folders[-1].is_dir():
+        note(f"The profile {place.name!r} does not exist yet.")
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise click.ClickException(f"{one_line(question)} There is no terminal to ask on: add --yes")
+    click.confirm(one_line(question), abort=True, err=True)
