@@ -1,12 +1,15 @@
 """Opening the transport for an endpoint. For `simulator` and `local`, that starts the server too."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from stillframe_actors.clock import Clock
 from stillframe_actors.kernel import Workers
 from stillframe_actors.transport import Endpoint, Transport
+
+from .local import LocalModel
 
 if TYPE_CHECKING:
     from stillframe_actors.provider.http import HttpTransport
@@ -14,13 +17,17 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def connect(endpoint: Endpoint, workers: Workers, clock: Clock) -> AsyncIterator[Transport]:
+    base_url, open_http = endpoint.base_url, partial(workers.run, _http_transport)
     async with AsyncExitStack() as stack:
-        base_url = endpoint.base_url
+        if not base_url and endpoint.provider == "local":
+            local = LocalModel(endpoint.model, getattr(endpoint, "context_length", None), workers, open_http)
+            stack.push_async_callback(local.aclose)
+            await local.start()
+            yield local
+            return
         if not base_url and endpoint.provider == "simulator":
             base_url = await stack.enter_async_context(await workers.run(_simulator, clock)) + "/v1"
-        transport = await workers.run(_http_transport, base_url)
-        stack.push_async_callback(transport.aclose)
-        yield transport
+        yield await stack.enter_async_context(aclosing(await open_http(base_url)))
 
 
 def _simulator(clock: Clock) -> AbstractAsyncContextManager[str]:
