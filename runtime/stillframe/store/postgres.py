@@ -70,7 +70,7 @@ class PostgresEngine:
     durable = True
 
     def __init__(self, url: str) -> None:
-        self._options = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self._options: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
         host, port, database = (self._options.get(key, "") for key in ("host", "port", "dbname"))
         self._name = f"PostgreSQL at {host or 'localhost'}{port and ':'}{port}/{database}"
         self._clients: dict[int, _Client] = {}  # by thread

@@ -56,7 +56,8 @@ class Search:
         words = [word for word in clean(query).replace("\0", " ").split() if any(map(str.isalnum, word))]
         if not words or limit < 1:
             return []
-        index = self._indexes[profile] = self._indexes.pop(profile, None) or _Index()
+        index = self._indexes.pop(profile) if profile in self._indexes else _Index()
+        self._indexes[profile] = index
         index.users += 1
         try:
             async with index.lock:
@@ -65,7 +66,7 @@ class Search:
         finally:
             index.users -= 1
             self._trim()
-        found = await self._read(queries.messages_at, places) if places else {}
+        found: Found = await self._read(queries.messages_at, places) if places else {}
         return await self._thread.run(lambda: [_hit(*found[place], words) for place in places if place in found])
 
     async def _catch_up(self, index: "_Index", profile: str) -> None:
