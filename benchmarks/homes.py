@@ -4,6 +4,9 @@ import json
 
 from .workload import API_KEY, MODEL, SYSTEM_PROMPT, prose
 
+REBUILD_SKILLS = 50
+REBUILD_MARKS = ("skill-49", "check each change", "check each note 19")  # from the index, AGENTS.md and MEMORY.md
+
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)

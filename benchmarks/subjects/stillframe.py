@@ -5,9 +5,12 @@ from functools import partial
 
 from stillframe import Runtime
 from stillframe.events import TextDelta
+from stillframe.runtime import system_of
 
 from .. import homes
-from ..workload import TOOLS
+from ..workload import TOOLS, require
+
+IMPORT = "stillframe"
 
 
 async def talk(session, text):
@@ -28,3 +31,34 @@ async def connect(url, folder, *, reviews=False, skills=0, profiles=0):
 
     async with Runtime(home, tools=TOOLS) as runtime:
         yield open_session
+
+
+def rebuild_runtime(url, folder):
+    """Its sessions should have `folder / "project"` as their `cwd`."""
+    home = homes.write_home(folder / "home", url, skills=homes.REBUILD_SKILLS)
+    homes.write_rebuild_sources(home, folder / "project")
+    return Runtime(home, tools=TOOLS)
+
+
+def check_rebuilt(rebuilt):
+    require("USER.md" in rebuilt.changed, "the rebuild missed the edit to USER.md")
+    return rebuilt
+
+
+async def dump(runtime, session):
+    system = system_of(runtime)
+    return await system.dump(system.profiles[session.profile], session.id)
+
+
+@asynccontextmanager
+async def rebuilding(url, folder):
+    async def rebuild(fact):
+        check_rebuilt(await session.refresh())
+
+    async with rebuild_runtime(url, folder) as runtime:
+        session = await runtime.session(cwd=folder / "project")
+        await session.send("Hello")
+        (snapshot,) = (await dump(runtime, session)).snapshots.values()
+        prompt = "".join(snapshot.tiers)
+        require(all(mark in prompt for mark in homes.REBUILD_MARKS), "the prompt lacks one of the home's sources")
+        yield rebuild

@@ -1,0 +1,37 @@
+"""OpenAI Agents SDK, with a SQLiteSession on disk and tracing off."""
+
+from contextlib import ExitStack, asynccontextmanager
+
+from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool, set_tracing_disabled
+from openai import AsyncOpenAI
+
+from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS
+
+IMPORT = "agents"
+
+
+@asynccontextmanager
+async def connect(url, folder):
+    set_tracing_disabled(True)
+    client = AsyncOpenAI(base_url=url, api_key=API_KEY)
+    agent = Agent(
+        name="support",
+        instructions=SYSTEM_PROMPT,
+        model=OpenAIChatCompletionsModel(MODEL, client),
+        tools=[function_tool(tool) for tool in TOOLS],
+    )
+
+    async def open_session(name):
+        session = SQLiteSession(str(name), folder / "sessions.db")
+        sessions.callback(session.close)
+
+        async def talk(text):
+            events = Runner.run_streamed(agent, text, session=session).stream_events()
+            raw = [event.data async for event in events if event.type == "raw_response_event"]
+            return "".join(event.delta for event in raw if event.type == "response.output_text.delta")
+
+        return talk
+
+    async with client:
+        with ExitStack() as sessions:
+            yield open_session
