@@ -1,5 +1,7 @@
 """What is known of providers' caches, and the diagnosis of a miss."""
 
+import re
+
 from msgspec import Struct
 
 from .context import Frame
@@ -8,6 +10,16 @@ from .snapshot import ModelSpec
 
 # Providers cache in blocks, so a hit may stop this far short of the previous prompt's end.
 _BLOCK_TOKENS = 128
+_GPT_5_5_INTERVAL = 2048
+
+EXPLICIT_GPT = (5, 6)  # from this version on, OpenAI caches only at breakpoints
+
+# The first match counts. Later models cache from 512 tokens.
+_CLAUDE_MINIMUMS = (
+    (re.compile(r"opus-4-[56]\b|haiku-4-5"), 4096),
+    (re.compile(r"opus-4-7|claude-3.*haiku"), 2048),
+    (re.compile(r"claude-3|(opus|sonnet)-4|sonnet-5(?!-\d\b)"), 1024),
+)
 
 
 class LastRequest(Struct, frozen=True, array_like=True, gc=False):
@@ -28,25 +40,34 @@ class Diagnosis(Struct, frozen=True):
 
 
 def cache_seconds(model: ModelSpec) -> float:
-    """How long the provider keeps a prefix after the request that last used it."""
+    """How long the provider keeps a prefix after the request that last used it. If it does not say, `cache_ttl`."""
+    if model.gpt >= EXPLICIT_GPT:
+        return 12 * 3600 if '"ttl":"12h"' in model.extra_body else 1800
+    if model.gpt:
+        return 24 * 3600 if '"prompt_cache_retention":"24h"' in model.extra_body else 300
     return 3600 if model.cache_ttl == "1h" else 300
 
 
 def minimum_tokens(model: ModelSpec) -> int:
     """The shortest prefix that the provider caches, or 0 if that is not known."""
-    return 0
+    if model.claude:
+        return next((tokens for pattern, tokens in _CLAUDE_MINIMUMS if pattern.search(model.claude)), 512)
+    if model.gpt:
+        return _GPT_5_5_INTERVAL if model.gpt == (5, 5) else 1024
+    return 4096 if "gemini-3" in model.name else 0
 
 
 def diagnose(usage: Usage, at: float, model: ModelSpec, frame: Frame, last: LastRequest | None) -> Diagnosis:
     """A hit read the previous prompt from cache. Anything less is a miss, even if it read a shared prefix."""
     extends = last is not None and last.generation >= frame.prefix_since
     reusable = last.input_tokens if last and extends else None
-    read, minimum = usage.cache_read_tokens, minimum_tokens(model)
+    read = usage.cache_read_tokens
     if read is None:
         return Diagnosis("not_reported", reusable)
-    if extends and read and read >= (reusable or 0) - _BLOCK_TOKENS:
+    block = _GPT_5_5_INTERVAL if model.gpt == (5, 5) else _BLOCK_TOKENS
+    if extends and read and read >= (reusable or 0) - block:
         return Diagnosis("hit", reusable)
-    if not read and (size := reusable or usage.input_tokens) and size < minimum:
+    if not read and (size := reusable or usage.input_tokens) and size < (minimum := minimum_tokens(model)):
         return Diagnosis("miss", reusable, "below_minimum", f"{size:,} tokens; this model caches from {minimum:,}")
     if last is None:
         return Diagnosis("miss", None, "first_request")

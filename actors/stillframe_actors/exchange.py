@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .caching import LastRequest, diagnose
+from .caching import Diagnosis, LastRequest, diagnose
 from .context import Context
 from .events import Event
 from .receipts import Purpose, Receipt, Usage
@@ -46,7 +46,10 @@ class Exchange:
         snapshot = context.snapshot
         receipts = []
         for attempt in self.attempts:
-            diagnosis = diagnose(attempt.usage, attempt.at, snapshot.model, context.frame, last)
+            if attempt.error:  # whatever figures it got, it says nothing about the cache
+                diagnosis = Diagnosis("not_reported", None)
+            else:
+                diagnosis = diagnose(attempt.usage, attempt.at, snapshot.model, context.frame, last)
             receipts.append(
                 Receipt(
                     purpose=self.purpose,

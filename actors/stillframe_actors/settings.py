@@ -1,7 +1,9 @@
 """A profile's configuration, as validated values. The runtime loads it; docs/config.md describes each key."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import orjson
 from msgspec import Meta, Struct
@@ -16,13 +18,25 @@ Seconds = Annotated[float, Meta(gt=0)]
 
 DEFAULT_WINDOW = 128_000
 
+# The servers whose quirks are known, by their domain.
+SERVERS = {
+    "api.anthropic.com": "anthropic",
+    "api.openai.com": "openai",
+    "openai.azure.com": "azure",
+    "openrouter.ai": "openrouter",
+    "api.deepseek.com": "deepseek",
+    "generativelanguage.googleapis.com": "gemini",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral",
+}
+
 
 class ModelSettings(Struct, frozen=True):
     provider: str = ""
     default: str = ""
     base_url: str = ""
     api_key: str = ""
-    api_mode: Literal["", "chat_completions", "anthropic_messages", "responses"] = ""
+    api_mode: Literal["", "chat_completions", "anthropic_messages", "responses", "codex_responses"] = ""
     context_length: Size | None = None
     max_tokens: Size | None = None
     temperature: Annotated[float, Meta(ge=0)] | None = None
@@ -32,6 +46,24 @@ class ModelSettings(Struct, frozen=True):
     connect_timeout: Seconds = 10
     first_byte_timeout: Seconds = 300
     idle_timeout: Seconds = 120
+
+    @property
+    def host(self) -> str:
+        try:
+            return urlsplit(self.base_url).hostname or ""
+        except ValueError:
+            return ""
+
+    @property
+    def hosted_by(self) -> str:
+        """The known server that `base_url` points to, if any."""
+        host = f".{self.host}"
+        return next((name for domain, name in SERVERS.items() if host.endswith(f".{domain}")), "")
+
+    @property
+    def server(self) -> str:
+        """Naming a provider applies its quirks to any URL, as a gateway in front of it needs."""
+        return self.hosted_by or (self.provider if self.provider in (*SERVERS.values(), "simulator") else "")
 
     def __repr__(self) -> str:  # keys and headers stay out of logs and tracebacks
         return f"ModelSettings(provider={self.provider!r}, default={self.default!r})"
@@ -56,6 +88,7 @@ class CompressionSettings(Struct, frozen=True):
 
 class CachingSettings(Struct, frozen=True):
     cache_ttl: Literal["5m", "1h"] = "5m"
+    cold_wait: Annotated[float, Meta(ge=0)] = 10
 
 
 class ContextSettings(Struct, frozen=True):
@@ -143,13 +176,15 @@ class Settings(Struct, frozen=True, dict=True):
     def model_spec(self) -> ModelSpec:
         """The part of these settings that a snapshot freezes."""
         model = self.model
+        address = re.sub(r"(?<=//)[^/]*@|\?.*", "", model.base_url)  # a new password is not a new endpoint
         return ModelSpec(
             name=model.default,
             provider=model.provider,
             dialect=model.api_mode or "chat_completions",
-            endpoint=digest(f"{model.provider} {model.base_url}")[:12],
+            endpoint=digest(f"{model.provider} {address}")[:12],
             max_tokens=model.max_tokens,
             temperature=model.temperature,
             cache_ttl=self.prompt_caching.cache_ttl,
             extra_body=orjson.dumps(model.extra_body, option=orjson.OPT_SORT_KEYS).decode(),
+            server=model.server,
         )

@@ -1,5 +1,6 @@
 """The frozen part of a session's context: everything that shapes a request, apart from history."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +36,19 @@ class ModelSpec(Struct, frozen=True, dict=True):
     temperature: float | None
     cache_ttl: str
     extra_body: str  # a JSON object, in canonical encoding
+    server: str = ""  # whose quirks apply, such as "openrouter"; empty for a server that is only known to be compatible
+
+    @cached_property
+    def claude(self) -> str:
+        """The name of a Claude model as Anthropic spells it, whatever a gateway calls it. Empty for other models."""
+        found = re.search(r"claude-[\w.-]+", self.name.lower())
+        return found[0].replace(".", "-") if found else ""
+
+    @cached_property
+    def gpt(self) -> tuple[int, ...]:
+        """The version of a GPT model, such as (5, 6). Empty for other models."""
+        found = re.search(r"\bgpt-(\d)(?:\.(\d+))?(?!\d)", self.name.lower())
+        return (int(found[1]), int(found[2] or 0)) if found else ()
 
     @cached_property
     def listing(self) -> str:

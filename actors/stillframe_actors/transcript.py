@@ -42,6 +42,7 @@ class Opaque(Struct, frozen=True, gc=False):
     model: str
     data: str  # JSON that only the dialect reads
     bound: bool  # valid only after the very prefix that produced it
+    endpoint: str = ""  # no other endpoint can verify or decrypt it
 
 
 class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False):

@@ -16,10 +16,16 @@ class Endpoint(Struct, frozen=True):
     provider: str
     base_url: str
     model: str = ""  # only where the runtime serves the model itself
+    context_length: int | None = None  # likewise
 
     @classmethod
     def of(cls, model: ModelSettings) -> "Endpoint":
-        return cls(model.provider, model.base_url, model.default if model.provider == "local" else "")
+        if model.provider == "local":
+            return cls(model.provider, model.base_url, model.default, model.context_length)
+        return cls(model.provider, model.base_url)
+
+    def __repr__(self) -> str:  # a URL can hold a password
+        return f"Endpoint(provider={self.provider!r})"
 
 
 class WireRequest(Struct, frozen=True):
@@ -27,7 +33,7 @@ class WireRequest(Struct, frozen=True):
     headers: Mapping[str, str]
     body: bytes
     purpose: Purpose
-    settings: ModelSettings  # for its timeouts
+    settings: ModelSettings  # for its connect timeout
 
     def __repr__(self) -> str:  # the headers hold the key
         return f"WireRequest(path={self.path!r}, purpose={self.purpose!r})"

@@ -1,8 +1,9 @@
-"""The provider client actor. Each request is a child task: admission, attempts, and the stream."""
+"""The provider client actor. Each request is a child task: a wait for a cold prefix, admission, and attempts."""
 
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -11,11 +12,38 @@ from ..errors import ProviderError
 from ..exchange import Attempt, Completion
 from ..kernel import Actor, Promise, Workers
 from ..messages import Complete, ProviderMessage
+from ..snapshot import ModelSpec
 from ..transport import Transport, WireRequest
-from . import faults
+from . import faults, prices
+from .admission import Admission
 from .dialect import Decoder
 from .dialects import DIALECTS
-from .sse import EventSplitter
+from .reading import read_reply
+from .warmth import Warmth
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+PRICED_MODELS = 1024
+
+_HEADERS = {"content-type": "application/json", "user-agent": "stillframe"}
+
+
+class _Price:
+    """A model's entry in the price list, looked up while its first request is under way."""
+
+    def __init__(self, model: ModelSpec, workers: Workers) -> None:
+        self.info: ModelInfo | None = None
+        self.pending: anyio.Event | None = None
+        if prices.candidates(model):
+            self.pending = anyio.Event()
+            workers.start(lambda: prices.look_up(model), self._found)
+
+    def _found(self, future: "Future[ModelInfo | None]") -> None:
+        if self.pending:
+            self.pending.set()
+        self.pending = None
+        self.info = None if future.exception() else future.result()  # the receipt then says that the cost is unknown
 
 
 class ProviderActor(Actor[ProviderMessage]):
@@ -23,7 +51,9 @@ class ProviderActor(Actor[ProviderMessage]):
 
     def __init__(self, connection: AbstractAsyncContextManager[Transport], clock: Clock, workers: Workers) -> None:
         self._connection, self._clock, self._workers = connection, clock, workers
-        self._slots: anyio.Semaphore | None = None
+        self._admission = Admission()
+        self._warmth = Warmth(clock)
+        self._prices: dict[str, _Price] = {}
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -34,45 +64,64 @@ class ProviderActor(Actor[ProviderMessage]):
         self.spawn(reply, self._complete, message)
 
     async def _complete(self, message: Complete) -> Completion:
-        model, settings, exchange = message.prompt.context.snapshot.model, message.settings, message.exchange
-        dialect = DIALECTS[model.dialect]
-        headers = {
-            "content-type": "application/json",
-            **dialect.headers(settings.model),
-            **settings.model.extra_headers,
-        }
-        request = WireRequest(dialect.path, headers, dialect.encode(message.prompt), exchange.purpose, settings.model)
-        self._slots = self._slots or anyio.Semaphore(settings.model.max_concurrency, fast_acquire=True)
+        snapshot, settings, exchange = message.prompt.context.snapshot, message.settings, message.exchange
+        dialect = DIALECTS[snapshot.model.dialect]
+        retries = 0
         while True:
-            decoder = dialect.decoder(model, exchange)
+            decoder = dialect.decoder(snapshot.model, exchange)
+            claimed = await self._warmth.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
             try:
-                async with self._slots:
-                    exchange.text.clear()
-                    exchange.attempts.append(attempt := Attempt(self._clock.now()))
-                    return await self._attempt(request, decoder, attempt)
+                return await self._attempt(message, decoder, claimed)
             except ProviderError as error:
-                attempt.error = str(error)
-                retries = len(exchange.attempts) - 1
-                if not error.retryable or decoder.shown or retries >= settings.agent.api_max_retries:
+                faults.make_safe(error, settings.model)
+                exchange.attempts[-1].error = str(error)
+                wait = faults.delay(error, retries)
+                # Another attempt would show the reader the beginning a second time.
+                if wait is None or decoder.shown or retries >= settings.agent.api_max_retries:
                     raise
-                await self._clock.sleep(faults.delay(error, retries))
+            finally:
+                self._warmth.release(claimed)
+            retries += 1
+            await self._clock.sleep(wait)
 
-    async def _attempt(self, request: WireRequest, decoder: Decoder, attempt: Attempt) -> Completion:
-        attempt.error = "cancelled"
+    async def _attempt(self, message: Complete, decoder: Decoder, claimed: list[str]) -> Completion:
+        snapshot, exchange, clock = message.prompt.context.snapshot, message.exchange, self._clock
+        price = self._price(snapshot.model)
+
+        def on_start() -> None:
+            attempt.first_token_seconds = clock.now() - attempt.at
+            self._warmth.readable(snapshot, attempt.at)
+            self._warmth.release(claimed)
+
+        await self._admission.enter(message.profile, message.settings.model.max_concurrency)
+        exchange.text.clear()
+        exchange.attempts.append(attempt := Attempt(clock.now(), error="cancelled"))
         try:
-            async with self._transport.post(request) as response:
-                attempt.simulated = "x-stillframe-simulator" in response.headers
-                if response.status != 200:
-                    body = b"".join([chunk async for chunk in response.body])
-                    raise faults.from_response(response.status, response.headers, body)
-                splitter = EventSplitter()
-                async for chunk in response.body:
-                    for data in splitter.feed(chunk):
-                        decoder.feed(data)
-                    if decoder.started and attempt.first_token_seconds is None:
-                        attempt.first_token_seconds = self._clock.now() - attempt.at
-            completion = decoder.finish()
+            try:  # the body is made only now, so that those who wait hold no copy of their history
+                completion = await read_reply(self._transport, _request(message), decoder, attempt, on_start)
+            finally:
+                self._admission.leave()
+                attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at
             attempt.error = None
+            if price.pending:
+                await price.pending.wait()
             return completion
         finally:
-            attempt.usage, attempt.seconds = decoder.usage, self._clock.now() - attempt.at
+            attempt.cost = decoder.cost
+            if attempt.cost is None and price.info:
+                long_writes = decoder.long_write_tokens
+                attempt.cost = prices.cost(price.info, snapshot.model, attempt.usage, long_writes, attempt.at)
+
+    def _price(self, model: ModelSpec) -> _Price:
+        if model.name not in self._prices:
+            if len(self._prices) >= PRICED_MODELS:
+                self._prices.clear()
+            self._prices[model.name] = _Price(model, self._workers)
+        return self._prices[model.name]
+
+
+def _request(message: Complete) -> WireRequest:
+    model, live = message.prompt.context.snapshot.model, message.settings.model
+    dialect = DIALECTS[model.dialect]
+    headers = {**_HEADERS, **dialect.headers(live.api_key, model), **live.extra_headers}
+    return WireRequest(dialect.path, headers, dialect.encode(message.prompt), message.exchange.purpose, live)

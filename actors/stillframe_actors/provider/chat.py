@@ -1,161 +1,94 @@
-"""The Chat Completions dialect."""
+"""Requests in the Chat Completions dialect. A server that is not known gets only the fields that all of them take."""
 
-from typing import Any
+from functools import partial
 
-import msgspec
 import orjson
-from msgspec import Struct
 
 from ..context import Prompt
-from ..errors import ProviderError
-from ..exchange import Completion, Exchange
-from ..receipts import Usage
-from ..settings import ModelSettings
 from ..snapshot import ModelSpec, Snapshot
-from ..transcript import AssistantMessage, StoredMessage, ToolCall, ToolResults, UserMessage
-from . import faults
-from .dialect import Decoder, decode_event
+from ..transcript import AssistantMessage, StoredMessage, ToolResults, UserMessage
+from . import body, markers
+from .body import Json
+
+# Gemini refuses a call without a signature. It documents this one for calls that another model made.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class ChatCompletions:
-    path = "/chat/completions"
-
-    def headers(self, settings: ModelSettings) -> dict[str, str]:
-        return {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
-
-    def encode(self, prompt: Prompt) -> bytes:
-        snapshot = prompt.context.snapshot
-        if "head" not in snapshot.wire:
-            snapshot.wire["head"] = _encode_head(snapshot)
-        return b",".join([snapshot.wire["head"], *prompt.encode(_encode_message)]) + b"]}"
-
-    def decoder(self, model: ModelSpec, exchange: Exchange) -> Decoder:
-        return ChatDecoder(model, exchange)
+def encode(prompt: Prompt) -> bytes:
+    snapshot = prompt.context.snapshot
+    messages = prompt.encode(partial(_message, snapshot.model))
+    if _takes_cache_control(snapshot.model):
+        return markers.marked_for_claude(prompt, _head, messages)
+    if "head" not in snapshot.wire:
+        snapshot.wire["head"] = _head(snapshot)
+    return b",".join([snapshot.wire["head"], *messages]) + b"]}"
 
 
-def _encode_head(snapshot: Snapshot) -> bytes:
-    """The body up to and including the system message, with the list of messages left open."""
+def _takes_cache_control(model: ModelSpec) -> bool:
+    return bool(model.claude) and model.server in ("openrouter", "simulator")
+
+
+def _head(snapshot: Snapshot, marked: int = 3) -> bytes:
     model = snapshot.model
-    body: dict[str, Any] = {"model": model.name, "stream": True, "stream_options": {"include_usage": True}}
-    if model.max_tokens:
-        body["max_tokens"] = model.max_tokens
-    if model.temperature is not None:
-        body["temperature"] = model.temperature
-    body |= orjson.loads(model.extra_body)
-    if snapshot.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": orjson.Fragment(t.parameters)},
-            }
-            for t in snapshot.tools
-        ]
-    body["messages"] = [{"role": "system", "content": "\n\n".join(snapshot.tiers)}]
-    return orjson.dumps(body).removesuffix(b"]}")
+    fields: Json = {}
+    if model.server not in ("groq", "mistral"):  # these report usage unasked
+        fields["stream_options"] = {"include_usage": True}
+    fields["max_completion_tokens" if model.server in ("openai", "azure", "groq") else "max_tokens"] = model.max_tokens
+    system: str | list[Json] = "\n\n".join(snapshot.tiers)
+    if _takes_cache_control(model):
+        system = markers.tier_parts(snapshot, "text", markers.cache_control(model), marked)
+    elif markers.takes_breakpoints(model):
+        system = markers.tier_parts(snapshot, "text", markers.BREAKPOINT)
+    tools = [{"type": "function", "function": body.describe(tool)} for tool in snapshot.tools]
+    return body.open_body(model, fields, tools, {"messages": [{"role": "system", "content": system}]})
 
 
-def _encode_message(message: StoredMessage) -> bytes:
+def _message(model: ModelSpec, message: StoredMessage) -> bytes:
     match message:
         case UserMessage():
-            return orjson.dumps({"role": "user", "content": message.sent_text})
+            images = [{"type": "image_url", "image_url": {"url": body.data_url(image)}} for image in message.images]
+            return orjson.dumps({"role": "user", "content": _content(model, body.user_text(message), images)})
         case AssistantMessage():
-            item: dict[str, Any] = {"role": "assistant", "content": message.sent_text}
-            if message.tool_calls:
-                item["tool_calls"] = [
-                    {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": _sendable(c.arguments)}}
-                    for c in message.tool_calls
-                ]
-            return orjson.dumps(item)
+            return orjson.dumps(_reply(model, message))
         case ToolResults():
             return b",".join(
-                orjson.dumps({"role": "tool", "tool_call_id": r.call_id, "content": r.sent_text})
+                orjson.dumps(
+                    {"role": "tool", "tool_call_id": _id(model, r.call_id), "content": _content(model, r.sent_text, [])}
+                )
                 for r in message.results
             )
 
 
-def _sendable(arguments: str) -> str:
-    """Servers parse past arguments, and would refuse the whole request over broken ones."""
-    try:
-        return arguments if isinstance(orjson.loads(arguments), dict) else "{}"
-    except orjson.JSONDecodeError:
-        return "{}"
+def _content(model: ModelSpec, text: str, images: list[Json]) -> str | list[Json]:
+    """Only a part can carry a marker, and a message must keep its shape once the marker has moved on."""
+    if not images and not _takes_cache_control(model):
+        return text
+    return [*images, {"type": "text", "text": text}] if text else images
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | None = None
+def _id(model: ModelSpec, call_id: str) -> str:
+    """Open models' templates may read meaning into their own IDs, so those stay as they are."""
+    return body.plain_id(call_id, 40) if model.claude or model.gpt else call_id
 
 
-class _CallDelta(Struct):
-    index: int = 0
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Delta(Struct):
-    content: str | None = None
-    tool_calls: list[_CallDelta] | None = None
-
-
-class _Choice(Struct):
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-
-
-class _Details(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-
-
-class _Chunk(Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-
-
-_CHUNK = msgspec.json.Decoder(_Chunk)
-
-
-class ChatDecoder(Decoder):
-    def __init__(self, model: ModelSpec, exchange: Exchange) -> None:
-        super().__init__(model, exchange)
-        self._calls: dict[int, list[str]] = {}  # ID, name, then the pieces of the arguments
-        self._finish_reason: str | None = None
-
-    def feed(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self._finish_reason = self._finish_reason or "stop"
-            return
-        chunk = decode_event(_CHUNK, data)
-        if chunk.error:
-            raise faults.from_response(500, {}, data)
-        if usage := chunk.usage:
-            details = usage.prompt_tokens_details or _Details()
-            self.usage = Usage(
-                usage.prompt_tokens, usage.completion_tokens, details.cached_tokens, details.cache_write_tokens
-            )
-        for choice in chunk.choices or ():
-            self._finish_reason = choice.finish_reason or self._finish_reason
-            if delta := choice.delta:
-                if delta.content:
-                    self.on_text(delta.content)
-                for piece in delta.tool_calls or ():
-                    self.started = True
-                    call, function = self._calls.setdefault(piece.index, ["", ""]), piece.function or _Function()
-                    call[:2] = piece.id or call[0], function.name or call[1]
-                    call.append(function.arguments or "")
-
-    def finish(self) -> Completion:
-        if self._finish_reason is None:
-            raise ProviderError("the provider's stream ended before the reply did", retryable=True)
-        calls = tuple(ToolCall(call[0], call[1], "".join(call[2:])) for call in self._calls.values())
-        message = AssistantMessage(self.text, calls)
-        if self._finish_reason == "content_filter":
-            return Completion(message, "refusal")
-        return Completion(message, "length" if self._finish_reason == "length" else "finished")
+def _reply(model: ModelSpec, message: AssistantMessage) -> Json:
+    data = body.opaque_data(message, model) if message.opaque else None
+    kept: Json = orjson.loads(data) if data else {}
+    extras = kept.pop("tool_calls", None) or [None] * len(message.tool_calls)
+    item = {"role": "assistant", "content": message.sent_text, **kept}
+    if not message.tool_calls:
+        return item
+    if model.server == "deepseek":  # it refuses a call without the field, even one that another model made
+        item.setdefault("reasoning_content", "")
+    elif model.server == "gemini":
+        extras[0] = extras[0] or _UNSIGNED
+    item["tool_calls"] = [
+        {
+            "id": _id(model, call.id),
+            "type": "function",
+            "function": {"name": call.name, "arguments": body.arguments(call)},
+            **({"extra_content": extra} if extra else {}),
+        }
+        for call, extra in zip(message.tool_calls, extras, strict=True)
+    ]
+    return item

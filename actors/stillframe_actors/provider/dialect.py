@@ -2,7 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from typing import Protocol, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,9 +12,9 @@ from ..errors import ProviderError
 from ..events import ReasoningDelta, TextDelta
 from ..exchange import Completion, Exchange
 from ..receipts import Usage
-from ..settings import ModelSettings
 from ..snapshot import ModelSpec
 from ..text import clean
+from ..transcript import Opaque
 
 T = TypeVar("T")
 
@@ -24,8 +25,11 @@ class Decoder(ABC):
     def __init__(self, model: ModelSpec, exchange: Exchange) -> None:
         self.model = model
         self.usage = Usage()
+        self.long_write_tokens: int | None = None  # the part of the cache write that is billed for the longer TTL
+        self.cost: float | None = None  # where the provider states it
         self.started = False  # the model has produced something
         self.shown = False  # the reader has seen some of it
+        self.ended = False  # the stream's closing event has come
         self._exchange = exchange
 
     @abstractmethod
@@ -53,16 +57,20 @@ class Decoder(ABC):
     def text(self) -> str:
         return "".join(self._exchange.text)
 
+    def opaque(self, value: object, *, bound: bool) -> tuple[Opaque]:
+        model = self.model
+        return (Opaque(model.dialect, model.name, msgspec.json.encode(value).decode(), bound, model.endpoint),)
 
-class Dialect(Protocol):
+
+class Dialect(NamedTuple):
     path: str
+    headers: Callable[[str, ModelSpec], dict[str, str]]  # given the key
+    encode: Callable[[Prompt], bytes]  # depends on the prompt alone, so a stored request can be made again
+    decoder: Callable[[ModelSpec, Exchange], Decoder]
 
-    def headers(self, settings: ModelSettings) -> dict[str, str]: ...
 
-    def encode(self, prompt: Prompt) -> bytes:
-        """The request body. It depends on the prompt alone, so a stored request can be made again."""
-
-    def decoder(self, model: ModelSpec, exchange: Exchange) -> Decoder: ...
+def bearer(key: str, model: ModelSpec) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def decode_event(decoder: msgspec.json.Decoder[T], data: bytes) -> T:

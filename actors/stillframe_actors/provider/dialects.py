@@ -1,10 +1,14 @@
 """The dialects, by their `model.api_mode`."""
 
 from ..context import Prompt
-from .chat import ChatCompletions
-from .dialect import Dialect
+from . import anthropic, anthropic_stream, chat, chat_stream, responses, responses_stream
+from .dialect import Dialect, bearer
 
-DIALECTS: dict[str, Dialect] = {"chat_completions": ChatCompletions()}
+DIALECTS = {
+    "chat_completions": Dialect("/chat/completions", bearer, chat.encode, chat_stream.ChatDecoder),
+    "anthropic_messages": Dialect("/messages", anthropic.headers, anthropic.encode, anthropic_stream.MessagesDecoder),
+    "responses": Dialect("/responses", bearer, responses.encode, responses_stream.ResponsesDecoder),
+}
 
 
 def encode(prompt: Prompt) -> bytes:

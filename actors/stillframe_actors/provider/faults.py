@@ -1,36 +1,141 @@
-"""Turning a provider's error into ours, and deciding when to try again."""
+"""Turning a provider's error into ours, keeping keys out of it, and deciding when to try again."""
 
+import base64
 import random
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import orjson
 
 from ..errors import ContextOverflowError, ProviderError
+from ..settings import ModelSettings
 
 MAX_WAIT_SECONDS = 60
+MAX_MESSAGE_CHARS = 600
 
-_OVERFLOW = re.compile(r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length")
-_QUOTA = re.compile(r"insufficient_quota|credit_balance|spend_limit")
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceeds the context window"  # OpenAI
+    r"|prompt is too long|exceed context limit|request_too_large"  # Anthropic
+    r"|input is too long"  # Bedrock
+    r"|exceed_context_size|exceeds the available context size"  # llama.cpp
+    r"|maximum (context|prompt) length|context length is only|maximum model length"  # vLLM, OpenRouter, DeepSeek
+    r"|input token count.{0,40}exceeds the maximum"  # Gemini
+    r"|reduce the length of the messages"  # Groq
+    r"|(exceeds|exceeded|greater than) (the |max )*context length",  # Ollama, LM Studio
+    re.IGNORECASE,
+)
+_QUOTA = re.compile(
+    r"insufficient.(quota|balance|credits)|credit.balance|spend_limit|billing_(error|hard_limit)", re.IGNORECASE
+)
+# An error inside a stream has no status of its own, so its type has to say whether to try again.
+_PERMANENT = re.compile(r"invalid|authentication|permission|not_found|bad_?request|policy|content_filter", re.I)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
-    text = body.decode(errors="replace")
-    message = text
-    with suppress(orjson.JSONDecodeError, LookupError, TypeError):
-        message = str(orjson.loads(body)["error"]["message"])
-    summary = f"the provider answered {status}: {' '.join(message.split())[:500]}"
-    if _OVERFLOW.search(text):
-        return ContextOverflowError(summary, status=status)
-    retry_after = None
-    with suppress(KeyError, ValueError):
-        retry_after = float(headers["retry-after"])
-    retryable = (status in (408, 409, 429) or status >= 500) and not _QUOTA.search(text)
-    return ProviderError(summary, status=status, retryable=retryable, retry_after=retry_after)
+    message, fields = _parse(body)
+    retryable = status in (408, 409, 429) or status >= 500
+    error = _classify(f"the provider answered {status}: {message or 'no reason given'}", fields, status, retryable)
+    if (advice := headers.get("x-should-retry")) in ("true", "false") and not isinstance(error, ContextOverflowError):
+        error.retryable = advice == "true" and not _QUOTA.search(f"{message} {fields}")
+    error.retry_after = _retry_after(headers)
+    if error.retryable and (error.retry_after or 0) > MAX_WAIT_SECONDS:
+        error.args = (f"{error} (it asks to wait {error.retry_after:,.0f} s)",)
+    return error
 
 
-def delay(error: ProviderError, attempt: int) -> float:
+def from_stream(data: bytes) -> ProviderError:
+    """An error that came after a 200."""
+    message, fields = _parse(data)
+    codes = (fields.get("status_code"), fields.get("code"))
+    status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
+    if status:
+        retryable = status in (408, 409, 429) or status >= 500
+    else:
+        retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
+    return _classify(f"the provider failed during its reply: {message}", fields, status, retryable)
+
+
+def not_a_stream(body: bytes) -> ProviderError:
+    """A 200 without a single event."""
+    if re.match(rb'[\s\[]*\{\s*("\w+"\s*:\s*"error"|"error")', body):
+        return from_stream(body)
+    if not body.strip() or body.lstrip().startswith((b":", b"event:", b"data")):
+        return cut_short()
+    return ProviderError(f"the answer is not an event stream; check model.base_url: {body.decode(errors='replace')}")
+
+
+def cut_short() -> ProviderError:
+    return ProviderError("the provider's stream ended before the reply did", retryable=True)
+
+
+def _parse(body: bytes) -> tuple[str, dict[str, Any]]:
+    """An error's message and its fields, however it is wrapped."""
+    try:
+        value = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return body.decode(errors="replace").strip(), {}
+    if isinstance(value, list) and value:
+        value = value[0]
+    for key in ("x_groq", "error"):
+        if isinstance(value, dict) and value.get(key):
+            value = value[key]
+    if not isinstance(value, dict):
+        return str(value), {}
+    message = str(value.get("message") or value.get("detail") or value)
+    with suppress(LookupError, TypeError):  # OpenRouter's own message is only "Provider returned error"
+        message += f": {value['metadata']['raw']}"
+    return message, value
+
+
+def _classify(message: str, fields: dict[str, Any], status: int | None, retryable: bool) -> ProviderError:
+    evidence = " ".join([message, *(str(fields.get(key)) for key in ("type", "code", "details"))])
+    if status != 429 and _OVERFLOW.search(evidence):
+        return ContextOverflowError(message, status=status)
+    return ProviderError(message, status=status, retryable=retryable and not _QUOTA.search(evidence))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * unit) < float("inf"):
+                return seconds
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(headers.get("retry-after")):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None
+
+
+def delay(error: ProviderError, retries: int) -> float | None:
+    """Seconds until the next attempt, spread so that those who failed together do not return together."""
+    if not error.retryable or (error.retry_after or 0) > MAX_WAIT_SECONDS:
+        return None
     if error.retry_after is not None:
-        return min(error.retry_after, MAX_WAIT_SECONDS)
-    return min(0.5 * 2.0**attempt, 8) * random.uniform(0.75, 1)
+        return error.retry_after * random.uniform(1, 1.25)
+    return 0.5 * 2.0 ** min(retries, 4) * random.uniform(0.5, 1)
+
+
+def make_safe(error: ProviderError, settings: ModelSettings) -> None:
+    """Leave one short printable line, without any credential that the provider echoed."""
+    text = str(error)
+    for secret in sorted(set(filter(None, _secrets(settings))), key=len, reverse=True):
+        for form in (secret, quote(secret, safe="")):
+            # A placeholder key such as "x" is no reason to blank that letter in every word.
+            text = re.sub(re.escape(form) if len(form) >= 8 else rf"\b{re.escape(form)}\b", "[redacted]", text)
+    line = " ".join(text.split())[:MAX_MESSAGE_CHARS]
+    error.args = ("".join(char if char.isprintable() else "\ufffd" for char in line),)
+
+
+def _secrets(settings: ModelSettings) -> Iterator[str]:
+    yield settings.api_key
+    url = urlsplit(settings.base_url)
+    if url.username or url.password:
+        user, password = unquote(url.username or ""), unquote(url.password or "")
+        yield from (password or user, base64.b64encode(f"{user}:{password}".encode()).decode())
+    for name, value in (*settings.extra_headers.items(), *parse_qsl(url.query)):
+        if len(value) >= 8 or re.search("key|token|auth|secret", name, re.IGNORECASE):
+            yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))

@@ -29,6 +29,8 @@ class EventSplitter:
                     if data := b"\n".join(self._data):
                         events.append(data)
                     self._data, self._size = [], len(rest)
+                elif line.startswith(b"error:"):  # how older llama.cpp servers fail
+                    self._data.append(b'{"error":%b}' % line[6:])
         if self._size > MAX_EVENT_BYTES:
             raise ProviderError(f"the provider sent a stream event over the limit of {MAX_EVENT_BYTES // 2**20} MiB")
         return events

@@ -1,0 +1,72 @@
+"""Requests in the Anthropic Messages dialect."""
+
+from functools import partial
+
+import orjson
+
+from ..context import Prompt
+from ..snapshot import ModelSpec, Snapshot
+from ..transcript import AssistantMessage, Image, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
+from . import body, markers
+from .body import Json
+
+# The later version refuses `temperature`, and compatible servers know only this one.
+API_VERSION = "2023-06-01"
+
+# The dialect requires a limit. Claude's thinking counts towards it; other servers may have a small window.
+CLAUDE_MAX_TOKENS = 16_384
+OTHER_MAX_TOKENS = 4096
+
+
+def headers(key: str, model: ModelSpec) -> dict[str, str]:
+    fields = {"anthropic-version": API_VERSION}
+    if key:
+        fields["x-api-key"] = key
+        if model.server != "anthropic":  # compatible servers differ in which of the two they read
+            fields["authorization"] = f"Bearer {key}"
+    return fields
+
+
+def encode(prompt: Prompt) -> bytes:
+    return markers.marked_for_claude(prompt, _head, prompt.encode(partial(_message, prompt.context.snapshot.model)))
+
+
+def _head(snapshot: Snapshot, marked: int) -> bytes:
+    model = snapshot.model
+    return body.open_body(
+        model,
+        {"max_tokens": model.max_tokens or (CLAUDE_MAX_TOKENS if model.claude else OTHER_MAX_TOKENS)},
+        [body.describe(tool, "input_schema") for tool in snapshot.tools],
+        {"system": markers.tier_parts(snapshot, "text", markers.cache_control(model), marked), "messages": []},
+    )
+
+
+def _message(model: ModelSpec, message: StoredMessage) -> bytes:
+    match message:
+        case UserMessage():
+            content = [_image(image) for image in message.images]
+            if text := body.user_text(message):
+                content.append({"type": "text", "text": text})
+            return orjson.dumps({"role": "user", "content": content})
+        case AssistantMessage():
+            content = [_block(value, fields) for value, fields in body.in_order(message, model)]
+            return orjson.dumps({"role": "assistant", "content": content})
+        case ToolResults():
+            return orjson.dumps({"role": "user", "content": [_result(result) for result in message.results]})
+
+
+def _image(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": body.in_base64(image)}
+    return {"type": "image", "source": source}
+
+
+def _block(value: str | ToolCall | None, fields: Json) -> Json:
+    if isinstance(value, ToolCall):
+        given = orjson.Fragment(body.arguments(value))  # as written: the cache is sensitive to the order of keys
+        return {"type": "tool_use", "id": body.plain_id(value.id), "name": value.name, "input": given}
+    return fields if value is None else {"type": "text", "text": value, **fields}
+
+
+def _result(result: ToolResult) -> Json:
+    block = {"type": "tool_result", "tool_use_id": body.plain_id(result.call_id), "content": result.sent_text}
+    return {**block, "is_error": True} if result.is_error else block

@@ -1,0 +1,89 @@
+"""What the dialects' request bodies have in common.
+
+A body is a head, made once for each snapshot, then the messages, each encoded once. The list of messages comes
+last, so that a request is the one before it with more bytes at the end.
+"""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+import orjson
+from msgspec import Struct
+
+from ..snapshot import ModelSpec, ToolSpec
+from ..text import digest
+from ..transcript import AssistantMessage, Image, ToolCall, UserMessage
+
+Json = dict[str, Any]
+
+_PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]+")
+
+
+class Part(Struct, frozen=True, array_like=True):
+    """One element of a reply. Stored in order, they put opaque items back between the text and the calls."""
+
+    kind: Literal["text", "call", "item"]
+    fields: Json  # a whole item, or what the provider attached to the text or call
+    length: int = 0  # of the text
+
+
+def open_body(model: ModelSpec, fields: Json, tools: list[Json], tail: Json) -> bytes:
+    """Encode a body as far as its last list, and leave that open."""
+    body: Json = {"model": model.name, "stream": True, **fields, "temperature": model.temperature}
+    body |= orjson.loads(model.extra_body)
+    body["tools"] = [*tools, *(body.pop("tools", None) or ())] or None
+    return orjson.dumps({key: value for key, value in body.items() if value is not None} | tail).removesuffix(b"]}")
+
+
+def describe(tool: ToolSpec, schema_key: str = "parameters") -> Json:
+    return {"name": tool.name, "description": tool.description, schema_key: orjson.Fragment(tool.parameters)}
+
+
+def user_text(message: UserMessage) -> str:
+    """Never blank unless there is an image, because providers refuse an empty message."""
+    text = message.sent_text
+    return text if text.strip() else "" if message.images else "[empty message]"
+
+
+def in_base64(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{in_base64(image)}"
+
+
+def arguments(call: ToolCall) -> str:
+    """Servers parse past arguments, and would refuse the whole request over broken ones."""
+    try:
+        return call.arguments if isinstance(orjson.loads(call.arguments), dict) else "{}"
+    except orjson.JSONDecodeError:
+        return "{}"
+
+
+def plain_id(call_id: str, limit: int = 64) -> str:
+    """An ID that another provider gave may be one that this provider refuses."""
+    return call_id if len(call_id) <= limit and _PLAIN_ID.fullmatch(call_id) else f"call_{digest(call_id)}"
+
+
+def opaque_data(message: AssistantMessage, model: ModelSpec) -> str | None:
+    origin = (model.dialect, model.name, model.endpoint)
+    return next((item.data for item in message.opaque if (item.dialect, item.model, item.endpoint) == origin), None)
+
+
+def in_order(message: AssistantMessage, model: ModelSpec) -> Iterator[tuple[str | ToolCall | None, Json]]:
+    """A reply's text, calls and opaque items (as None) as the model gave them, each with the provider's fields."""
+    data = opaque_data(message, model)
+    calls, position = iter(message.tool_calls), 0
+    for part in msgspec.json.decode(data, type=list[Part]) if data else ():
+        if part.kind != "text":
+            yield next(calls) if part.kind == "call" else None, part.fields
+        elif (text := message.text[position : (position := position + part.length)]).strip():
+            yield text, part.fields
+    if message.sent_text and not (data and message.text.strip()):
+        yield message.sent_text, {}
+    for call in calls:
+        yield call, {}
