@@ -1,0 +1,94 @@
+"""`stillframe serve`"""
+
+import io
+import ipaddress
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+import msgspec
+from dotenv import dotenv_values
+
+from stillframe_actors.errors import ConfigError
+from stillframe_actors.files import parse_yaml, read_text
+
+from ..runtime import Runtime
+from .common import home_option, locate, printable
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@home_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8642, show_default=True, help="0 takes a free one.")
+@click.option(
+    "--profile-keys",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A YAML file of `PROFILE: KEY` lines. Each key reaches only its profile.",
+)
+@click.option("--max-requests", type=_COUNT, metavar="N", help="Open at once; more get 503.  [default: 8000]")
+@click.option("--max-profile-requests", type=_COUNT, metavar="N", help="For one profile's keys.  [default: 256]")
+@click.option("--max-body-bytes", type=_COUNT, metavar="N", help="A larger body gets 413.  [default: 8388608]")
+@click.option(
+    "--drain-seconds",
+    type=click.IntRange(0, 86_400),
+    metavar="N",
+    default=25,
+    show_default=True,
+    help="How long running turns get after SIGTERM.",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["asyncio", "trio"]),
+    default="asyncio",
+    show_default=True,
+    help="asyncio runs uvicorn, and trio runs Hypercorn.",
+)
+def command(
+    home: Path | None, host: str, port: int, profile_keys: Path | None, drain_seconds: int, backend: str, **limits: Any
+) -> None:
+    """Serve sessions over HTTP, with the inspector.
+
+    The owner's key is $STILLFRAME_API_KEY, or that name in the home's .env. With no key, one is made and printed.
+    """
+    try:
+        from ..server import create_app, keys, process
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"{error.name} is missing; install Stillframe with its `server` extra") from error
+
+    root = locate(home, None).home
+    in_home = dotenv_values(stream=io.StringIO(read_text(root / ".env") or ""))
+    listener = process.listen(host, port)
+    runtime = Runtime(root)
+    app = create_app(
+        runtime,
+        api_key=os.environ.get(keys.VARIABLE) or in_home.get(keys.VARIABLE),
+        profile_keys=_read_keys(profile_keys) if profile_keys else None,
+        **{name: value for name, value in limits.items() if value is not None},
+    )
+    address, port = listener.getsockname()[:2]
+    url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+    def ready() -> None:
+        click.echo(f"Serving {printable(str(root))} at {url}\nThe inspector is at {url}/inspector")
+        if not ipaddress.ip_address(address).is_loopback:
+            click.echo("Warning: keys and conversations cross the network in the clear; put TLS in front.", err=True)
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("stillframe").setLevel(logging.WARNING)  # there is no terminal here to print notices on
+    logging.getLogger("stillframe.server").setLevel(logging.INFO)
+    anyio.run(process.serve, runtime, app, listener, backend, drain_seconds, ready, backend=backend)
+
+
+def _read_keys(path: Path) -> dict[str, str | list[str]]:
+    try:
+        found = msgspec.convert(parse_yaml(read_text(path) or "", path) or {}, dict[str, str | list[str]])
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{path}: expected `PROFILE: KEY` lines, with numbers in quotes ({error})") from None
+    if not found:
+        raise ConfigError(f"{path} holds no keys; expected `PROFILE: KEY` lines")
+    return found

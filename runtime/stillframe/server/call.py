@@ -1,0 +1,78 @@
+"""One request with a valid key. Handlers reach a profile only through here, which is what keeps profiles apart."""
+
+from functools import cached_property
+from typing import TypeVar
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+import anyio
+import msgspec
+from starlette.requests import Request
+
+from .. import arguments
+from ..profiles import HomeProfile
+from ..session import Session
+from .discretion import withhold
+from .host import Host
+from .keys import Grant
+from .problems import Problem, invalid
+
+T = TypeVar("T")
+
+BODY_SECONDS = 60.0
+
+
+class Call:
+    def __init__(self, host: Host, request: Request, grant: Grant) -> None:
+        self.host, self.request, self.grant = host, request, grant
+        self.runtime, self.system = host.runtime, host.system()
+        raw = request.scope["query_string"]
+        try:
+            self.query = dict(parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")) if raw else {}
+        except UnicodeError:
+            raise invalid("the query must be percent-encoded UTF-8") from None
+
+    @cached_property
+    def profile(self) -> HomeProfile:
+        asked = self.query.get("profile")
+        if asked is not None and not self.grant.owner and asked != self.grant.profile:
+            raise Problem(403, "forbidden", "this key is bound to another profile")
+        return self.system.profiles[self.grant.profile if asked is None else arguments.identifier(asked, "profile")]
+
+    @property
+    def session(self) -> Session:
+        return Session(self.system, self.profile, self.segment("session_id"))
+
+    def segment(self, name: str) -> str:
+        return _identifier(unquote_to_bytes(self.request.path_params[name].encode("latin-1")), name)
+
+    def header(self, name: str) -> str | None:
+        value = self.request.headers.get(name)
+        return None if value is None else _identifier(value.encode("latin-1"), name)
+
+    def shown(self, value: T) -> T:
+        return value if self.grant.owner else withhold(value)
+
+    async def body(self, kind: type[T]) -> T:
+        limit, data = self.host.max_body_bytes, bytearray()
+        declared = self.request.headers.get("content-length", "")
+        if declared.isdecimal() and int(declared) > limit:
+            raise _too_large(limit)
+        with anyio.move_on_after(BODY_SECONDS) as wait:
+            async for chunk in self.request.stream():
+                data += chunk
+                if len(data) > limit:
+                    raise _too_large(limit)
+        if wait.cancelled_caught:
+            raise Problem(408, "timeout", f"the body did not arrive within {BODY_SECONDS:g} s")
+        try:
+            return msgspec.json.decode(data or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise invalid(f"the body is invalid: {error}") from None
+
+
+def _identifier(raw: bytes, name: str) -> str:
+    return arguments.identifier(raw.decode(errors="surrogateescape"), name)
+
+
+def _too_large(limit: int) -> Problem:
+    return Problem(413, "body_too_large", f"the body is limited to {limit:,} bytes")

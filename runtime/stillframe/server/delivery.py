@@ -1,0 +1,186 @@
+"""Taking a turn for an HTTP client, which may be slow or gone.
+
+The turn never waits for the client: its events pile up here, and all that are ready leave in one write. The
+status line waits for the first of them, so a turn that fails at once gets a real error status. A second task
+watches the connection, and keeps the only timer.
+"""
+
+import secrets
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Protocol
+
+import anyio
+from starlette.types import Message, Send
+
+from stillframe_actors import messages
+from stillframe_actors.errors import SessionNotFoundError
+from stillframe_actors.events import Event, ReasoningDelta, Reply, TextDelta
+from stillframe_actors.kernel import Promise
+from stillframe_actors.storage import Setup
+from stillframe_actors.transcript import StoredMessage, UserMessage
+
+from .call import Call
+from .problems import ErrorDetail, explain
+from .spans import TurnTrace
+
+KEEP_ALIVE_SECONDS = 5.0
+STALL_TICKS = 6  # a write that has waited through this many keep-alives has no reader
+STATELESS = "stateless:"  # starts the ID of a session that lasts for one request
+
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+
+
+class Voice(Protocol):
+    """How a route words a turn."""
+
+    def whole(self, reply: Reply) -> bytes: ...
+
+    def event(self, event: Event) -> bytes:
+        """Empty for an event that the route leaves out."""
+
+    def failure(self, detail: ErrorDetail) -> bytes: ...
+
+
+class Delivery:
+    def __init__(
+        self,
+        call: Call,
+        voice: Voice,
+        stream: bool,
+        message: UserMessage,
+        setup: Setup,
+        *,
+        session_id: str | None = None,
+        turn_id: str | None = None,
+        history: tuple[StoredMessage, ...] = (),
+    ) -> None:
+        """With no `session_id`, the turn follows `history` in a session that is dropped afterwards."""
+        self._call, self._voice, self._stream, self._stateless = call, voice, stream, session_id is None
+        self._address = (call.profile, session_id or STATELESS + secrets.token_hex(16))
+        self._open = messages.Open(setup, True, history)
+        self._message, self._turn_id = message, turn_id
+        self._trace: TurnTrace | None = None
+        self._events: list[Event] = []
+        self._arrival: anyio.Event | None = None
+        self._started = self._keep_alive = self._gone = False
+        self._writing: anyio.CancelScope | None = None
+        self._ticks = 0  # since the last write began
+
+    async def run(self, send: Send) -> None:
+        """Raises the turn's error if the answer has not begun."""
+        self._send, failure, call = send, None, self._call
+        session_id = None if self._stateless else self._address[1]
+        self._trace = await call.host.spans.turn(call.request.headers, call.profile, session_id)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch, tasks.cancel_scope)
+                try:
+                    await self._take()
+                except Exception as error:
+                    failure = error
+                    if self._started:
+                        problem = explain(error, call.grant.owner)
+                        call.host.metrics.errors.labels(problem.detail.code).inc()
+                        await self._write(self._ready() + self._voice.failure(problem.detail), more=False)
+                tasks.cancel_scope.cancel()
+        finally:
+            if self._trace:
+                self._trace.end(failure)
+            if self._stateless:
+                await self._drop_session()
+        if failure and not self._started:
+            raise failure
+
+    async def _take(self) -> None:
+        actor = self._call.system.sessions(self._address)
+        emit = self._put if self._stream or self._trace else None
+        turn = messages.Send(self._message, None, self._turn_id, emit, ())
+        if self._open.setup == Setup():
+            try:  # most sessions exist, and trying saves them a question to the store
+                return await self._relay(await actor.post(turn))
+            except SessionNotFoundError:
+                pass
+        await actor.ask(self._open)
+        return await self._relay(await actor.post(turn))
+
+    async def _relay(self, turn: Promise[Reply]) -> None:
+        turn.on_done = self._wake
+        try:
+            while self._stream and not turn.done:
+                if data := self._ready() or (b": keep-alive\n\n" if self._keep_alive else b""):
+                    await self._write(data, more=True)
+                else:
+                    self._arrival = anyio.Event()
+                    await self._arrival.wait()
+            reply = await turn.wait()
+        finally:
+            await turn.abandon()
+        await self._write(self._ready() if self._stream else self._voice.whole(self._call.shown(reply)), more=False)
+
+    def _put(self, event: Event) -> None:
+        if self._trace:
+            self._trace.note(event)
+        if self._stream:
+            self._events.append(event)
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._arrival:
+            self._arrival.set()
+            self._arrival = None
+
+    def _ready(self) -> bytes:
+        events, self._events = self._events, []
+        return b"".join([self._voice.event(self._call.shown(event)) for event in _joined(events)])
+
+    async def _write(self, data: bytes, more: bool) -> None:
+        self._keep_alive, self._ticks = False, 0
+        if self._gone:
+            return
+        try:
+            with anyio.CancelScope() as self._writing:
+                if not self._started:
+                    self._started = True
+                    await self._send(self._head(len(data)))
+                await self._send({"type": "http.response.body", "body": data, "more_body": more})
+        except OSError:  # how some servers say that the client has left; `_watch` hears of it too
+            self._gone = True
+        self._writing = None
+
+    def _head(self, length: int) -> Message:
+        whole = [(b"content-type", b"application/json"), (b"content-length", b"%d" % length)]
+        return {"type": "http.response.start", "status": 200, "headers": list(_STREAM) if self._stream else whole}
+
+    async def _watch(self, work: anyio.CancelScope) -> None:
+        while not (self._writing and self._ticks >= STALL_TICKS):
+            with anyio.move_on_after(KEEP_ALIVE_SECONDS):
+                if (await self._call.request.receive())["type"] == "http.disconnect":
+                    break
+            self._ticks += 1
+            self._keep_alive = True
+            self._wake()
+        self._gone = True
+        if self._turn_id is None:
+            work.cancel()
+        elif self._writing:  # a turn with an ID goes on, so that the client's retry gets all of it
+            self._writing.cancel()
+
+    async def _drop_session(self) -> None:
+        """Not by `Delete`, which would also scrub the durable store, where this session never was."""
+        system, (profile, session_id) = self._call.system, self._address
+        with anyio.CancelScope(shield=True):
+            await system.sessions.stop(lambda address: address[1] is session_id)
+            await system.peers.stores.ram.erase(profile.key, session_id)
+
+
+def _joined(events: Sequence[Event]) -> Sequence[Event]:
+    if len(events) < 2:
+        return events
+    joined: list[Event] = []
+    for kind, run in groupby(events, type):
+        if kind is TextDelta or kind is ReasoningDelta:
+            joined.append(kind("".join([event.text for event in run])))  # type: ignore[union-attr]
+        else:
+            joined.extend(run)
+    return joined

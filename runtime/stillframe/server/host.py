@@ -1,0 +1,55 @@
+"""What all requests of one app share: the runtime, the keys, the limits and the instruments."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..runtime import Runtime, system_of
+from ..system import System
+from .keys import Grant, Keys
+from .metrics import Metrics
+from .problems import Problem
+from .spans import Spans
+
+MAX_REQUESTS = 8000
+MAX_PROFILE_REQUESTS = 256
+MAX_BODY_BYTES = 8 * 2**20
+
+
+@dataclass
+class Host:
+    runtime: Runtime
+    keys: Keys
+    spans: Spans
+    max_requests: int
+    max_profile_requests: int
+    max_body_bytes: int
+    metrics: Metrics = field(default_factory=Metrics)
+    open_requests: int = 0
+    _open_by_profile: Counter[str | None] = field(default_factory=Counter)
+    _watched: System | None = None
+
+    def system(self) -> System:
+        """Instruments are attached on first use, because a mounted app gets no lifespan."""
+        system = system_of(self.runtime)
+        if system is not self._watched:
+            self._watched = system
+            system.peers.observers.extend((self.metrics.observe, self.spans.observe))
+            system.tasks.start_soon(self.metrics.watch_loop)
+        return system
+
+    @contextmanager
+    def admitted(self, grant: Grant) -> Iterator[None]:
+        """Refuses at once, before the body is read: a queue here would only hide overload from the balancer."""
+        if not grant.owner and self._open_by_profile[grant.profile] >= self.max_profile_requests:
+            raise Problem(429, "overloaded", f"this profile has {self.max_profile_requests:,} requests open already")
+        if self.open_requests >= self.max_requests:
+            raise Problem(503, "overloaded", f"the server has {self.max_requests:,} requests open already")
+        self.open_requests += 1
+        self._open_by_profile[grant.profile] += 1
+        try:
+            yield
+        finally:
+            self.open_requests -= 1
+            self._open_by_profile[grant.profile] -= 1

@@ -1,0 +1,83 @@
+"""The native routes for profiles and their memory."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stillframe_actors.profile import Target
+
+from .. import home
+from .call import Call
+from .operations import Operation
+from .problems import Problem, invalid
+
+
+class ProfileNames(Struct):
+    profiles: list[str | None]  # null is the root
+
+
+class Entries(Struct):
+    entries: list[str]
+
+
+class MemoryEdit(Struct, forbid_unknown_fields=True):
+    action: Literal["add", "replace", "remove"]
+    content: str = ""
+    old_text: str = ""
+
+
+async def list_profiles(call: Call) -> ProfileNames:
+    """List the profiles that this key reaches. Null is the root."""
+    if not call.grant.owner:
+        return ProfileNames([call.grant.profile])
+    root = call.system.options.home
+    names = await call.system.shelf.workers.run(home.list_profiles, root) if root else []
+    return ProfileNames([None, *names])
+
+
+async def create_profile(call: Call) -> None:
+    """Create a profile's folder now. Its first use would also do that."""
+    await call.system.profiles[call.segment("name")].create()
+
+
+async def delete_profile(call: Call) -> None:
+    """Erase a profile's sessions, memory and folder."""
+    await call.runtime.delete_profile(call.segment("name"))
+
+
+async def get_memory(call: Call) -> Entries:
+    """Read USER.md (`user`) or MEMORY.md (`memory`)."""
+    return Entries(await call.runtime.memory(call.profile.name).entries(_target(call)))
+
+
+async def edit_memory(call: Call, body: MemoryEdit) -> Entries:
+    """Add, replace or remove, durably. No session's snapshot is touched."""
+    memory, target = call.runtime.memory(call.profile.name), _target(call)
+    if not call.grant.owner:  # a file that the owner curates is not the client's to change
+        switches = (await call.profile.settings()).memory
+        if not switches.memory_enabled or (target == "user" and not switches.user_profile_enabled):
+            raise Problem(403, "forbidden", "this memory is switched off or read-only; only the owner's key edits it")
+    match body.action:
+        case "add":
+            await memory.add(target, body.content)
+        case "replace":
+            await memory.replace(target, body.old_text, body.content)
+        case "remove":
+            await memory.remove(target, body.old_text)
+    return Entries(await memory.entries(target))
+
+
+def _target(call: Call) -> Target:
+    target = call.segment("target")
+    if target not in ("user", "memory"):
+        raise invalid(f'the target must be "user" or "memory", not {target!r}', "target")
+    return "user" if target == "user" else "memory"
+
+
+OPERATIONS = (
+    Operation("GET", "/v1/memory/{target}", get_memory),
+    Operation("POST", "/v1/memory/{target}", edit_memory),
+    Operation("GET", "/v1/profiles", list_profiles, query=()),
+    Operation("PUT", "/v1/profiles/{name}", create_profile, owner_only=True, query=()),
+    Operation("DELETE", "/v1/profiles/{name}", delete_profile, owner_only=True, query=()),
+)
