@@ -34,6 +34,7 @@ class Invocation(Struct, frozen=True):
     profile: Profile
     settings: Settings
     snapshot: Snapshot
+    result_chars: int  # a longer result is cut
     approved: bool = False  # an approval hook said yes, rather than nothing
 
 
@@ -66,5 +67,16 @@ class Toolset:
 
 
 class Toolbox(Protocol):
-    async def select(self, profile: Profile, settings: Settings, setup: Setup, skills: bool, exact: bool) -> Toolset:
-        """Called at every turn, so it returns a cached set. With `exact`, remote tools are listed afresh."""
+    async def select(
+        self,
+        profile: Profile,
+        settings: Settings,
+        setup: Setup,
+        skills: bool,
+        exact: bool,
+        frozen: Snapshot | None = None,
+    ) -> Toolset:
+        """Called at every turn, so it returns a cached set. With `exact`, remote tools are listed afresh.
+
+        A server that has never answered keeps the tools that it has in `frozen`: unreachable is not empty.
+        """

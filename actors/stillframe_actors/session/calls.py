@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 import orjson
 from msgspec.structs import replace
 
@@ -63,22 +64,25 @@ class ToolCalls:
 
     async def _run_one(self, index: int, context: ToolContext[Any]) -> None:
         call, settings = self._calls[index], self._sources.settings
+        # A quarter of the window at most, so that one result cannot fill it.
+        limit = min(self._custody.peers.limits.tool_result_chars, settings.window)
         self._emit(ToolStarted(call.id, call.name, call.arguments))
         try:
             tool = self._find(call.name)
             approved = await self._approve(call, tool, context)
-            invocation = Invocation(context, self._custody.profile, settings, self._owned.context.snapshot, approved)
+            snapshot = self._owned.context.snapshot
+            invocation = Invocation(context, self._custody.profile, settings, snapshot, limit, approved)
             output = ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
             with anyio.move_on_after(settings.agent.tool_timeout):
                 output = await tool.run(call.arguments, invocation)
         except ToolError as error:
             output = ToolOutput(str(error), is_error=True)
-        except Exception as error:  # its text may hold secrets, so the model does not get it
+        except BaseException as error:  # its text may hold secrets, so the model does not get it
+            if not isinstance(error, Exception):
+                await _pass_on_if_real(error)
             log.exception("the tool %r failed", call.name)
             self._emit(Notice(f"tool:{call.name}", f"the tool {call.name!r} raised {type(error).__name__}"))
             output = ToolOutput("The tool failed with an internal error.", is_error=True)
-        # A quarter of the window at most, so that one result cannot fill it.
-        limit = min(self._custody.peers.limits.tool_result_chars, settings.window)
         if len(output.text) > limit:
             self._emit(Notice(f"tool:{call.name}", f"its result was cut to {limit:,} characters"))
         output = self._outputs[index] = replace(output, text=clean(shorten(output.text, limit, "this result")))
@@ -123,6 +127,13 @@ class ToolCalls:
                     delivered.add(found.key)
                     output = self._outputs[index]
                     self._outputs[index] = replace(output, injected=(*output.injected, found))
+
+
+async def _pass_on_if_real(error: BaseException) -> None:
+    """A tool's own `sys.exit()`, or the cancellation of some task that it awaited, is only that tool's failure."""
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        raise error
+    await anyio.lowlevel.checkpoint_if_cancelled()
 
 
 def tool_context(custody: Custody, owned: Owned, deps: object) -> ToolContext[Any]:

@@ -1,6 +1,9 @@
-"""The tools that talk to actors: `memory` and `skill_view`. Their docstrings are what the model reads."""
+"""The tools that talk to actors: `memory`, `session_search` and `skill_view`. The model reads their docstrings."""
 
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from stillframe_actors.errors import MemoryWriteError, SourceError, ToolError
 from stillframe_actors.messages import LoadSkill, Write
@@ -29,8 +32,8 @@ class ActorTools:
 
         Args:
             target: "user" for facts about the user; "memory" for your notes on their work and tools.
-            content: The whole new entry, for add and replace.
-            old_text: A unique part of the line to replace or remove.
+            content: For add, the new entry. For replace, the text that takes the place of the line or sentence.
+            old_text: A unique part of the line or sentence to replace or remove.
         """
         file = MEMORY_FILES[target]
         seen = call.snapshot.sources.get(file, "")
@@ -54,6 +57,31 @@ class ActorTools:
             "note": _SAVED,
         }
         return ToolOutput(to_json(outcome))
+
+    async def session_search(
+        self,
+        call: Invocation,
+        query: Annotated[str, Meta(min_length=1, max_length=500)],
+        limit: Annotated[int, Meta(ge=1, le=50)] = 10,
+    ) -> str:
+        """Search past conversations with this user, including the summarised part of this one.
+
+        Args:
+            query: A few words that the message contains.
+        """
+        hits = [hit for store in self._peers.stores.all for hit in await store.search(call.profile.key, query, limit)]
+        # A session that left the disk when storing was switched off is in both stores.
+        unique = {(hit.session_id, hit.role, hit.snippet): hit for hit in hits}
+        found = [
+            {
+                "session": "this one" if hit.session_id == call.context.session_id else hit.session_id,
+                "date": datetime.fromtimestamp(hit.updated, UTC).date(),
+                "role": hit.role,
+                "text": hit.snippet,
+            }
+            for hit in unique.values()
+        ]
+        return to_json(found[:limit]) if found else "No matches."
 
     async def skill_view(self, call: Invocation, name: str, file_path: str | None = None) -> ToolOutput:
         """Load a skill's instructions, or one of its files.

@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from anyio.abc import TaskGroup
 
 from stillframe_actors.errors import UsageError
+from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Workers
 from stillframe_actors.peers import Peers
 from stillframe_actors.profile import Profile
 from stillframe_actors.settings import Settings
+from stillframe_actors.snapshot import Snapshot
 from stillframe_actors.storage import Setup
 from stillframe_actors.tools import Tool, Toolset
 
 from .builtin import ActorTools
+from .files import FileTools
 from .function import FunctionTool
+from .terminal import Terminal
 
 
 class RuntimeToolbox:
@@ -32,22 +36,52 @@ class RuntimeToolbox:
     ) -> None:
         builtin = ActorTools(peers)
         self._hosts = [FunctionTool(function, workers) for function in functions]
-        self._memory = FunctionTool(builtin.memory, workers, lambda settings: settings.memory.write_approval)
+        self._local = _local_tools(enabled, home, workers)
+        self._memory = [
+            FunctionTool(builtin.memory, workers, lambda settings: settings.memory.write_approval),
+            FunctionTool(builtin.session_search, workers),
+        ]
         self._skill_view = FunctionTool(builtin.skill_view, workers)
-        self._toolset = cache(self._combine)
-        names = Counter(tool.spec.name for tool in (*self._hosts, self._memory, self._skill_view))
+        self._toolset = lru_cache(maxsize=256)(self._combine)
+        names = Counter(tool.spec.name for tool in (*self._hosts, *self._local, *self._memory, self._skill_view))
         if taken := [name for name, count in names.items() if count > 1]:
             raise UsageError(f"tools: the name {taken[0]!r} is used twice, or by a built-in tool")
 
-    async def select(self, profile: Profile, settings: Settings, setup: Setup, skills: bool, exact: bool) -> Toolset:
+    async def select(
+        self,
+        profile: Profile,
+        settings: Settings,
+        setup: Setup,
+        skills: bool,
+        exact: bool,
+        frozen: Snapshot | None = None,
+    ) -> Toolset:
         if setup.transient and setup.transient.bare:
             return Toolset(())
-        return self._toolset(settings.memory.memory_enabled and not setup.transient, skills)
+        memory = settings.memory.memory_enabled and not setup.transient
+        return self._toolset(memory, skills, bool(setup.cwd), (), ())
 
-    def _combine(self, memory: bool, skills: bool) -> Toolset:
-        tools: list[Tool] = [*self._hosts]
+    def _combine(
+        self, memory: bool, skills: bool, cwd: bool, remote: tuple[Tool, ...], notices: tuple[Notice, ...]
+    ) -> Toolset:
+        tools: list[Tool] = [*remote, *self._hosts]  # the host's function wins a clash of names
         if memory:
-            tools.append(self._memory)
+            tools += self._memory
         if skills:
             tools.append(self._skill_view)
-        return Toolset(tools)
+        if cwd:
+            tools += self._local
+        return Toolset(tools, notices)
+
+
+def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:
+    files = FileTools(home)
+    reading: dict[str, Callable[..., Any]] = {"read_file": files.read_file, "search_files": files.search_files}
+    known = {**reading, "write_file": files.write_file, "patch": files.patch}
+    known["terminal"] = Terminal(home, workers).terminal
+    tools = []
+    for name in enabled:
+        if not isinstance(name, str) or name not in known:
+            raise UsageError(f"builtin_tools must be a list of names from {', '.join(sorted(known))}; got {name!r}")
+        tools.append(FunctionTool(known[name], workers, (lambda _: False) if name in reading else (lambda _: True)))
+    return tools
