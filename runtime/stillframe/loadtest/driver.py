@@ -1,0 +1,108 @@
+"""Playing one scenario on the real runtime."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from stillframe_actors.clock import Clock, SystemClock
+from stillframe_actors.errors import StillframeError
+from stillframe_actors.events import Event, Rebuilt, RequestFinished
+from stillframe_actors.storage import SessionKey
+
+from ..runtime import Runtime, system_of
+from . import stage, targets, workload
+from .simulated_time import SimulatedClock, real_seconds_this_instant
+from .tally import Tally
+from .workload import Turn
+
+HOPELESS = 3  # turns that fail before any has been answered
+
+
+class Driver:
+    def __init__(
+        self,
+        tally: Tally,
+        home: Path,
+        material: stage.Material,
+        server: targets.Server | None,
+        progress: Callable[[], None],
+        log: Callable[[bytes], Awaitable[object]] | None,
+    ) -> None:
+        self._tally, self._scenario, self._home, self._material = tally, tally.scenario, home, material
+        self._server, self._progress, self._log = server, progress, log
+        self._clock: Clock = SystemClock() if server else SimulatedClock()
+        self._unlogged: list[bytes] = []
+        self._scope = anyio.CancelScope()
+
+    async def run(self) -> None:
+        scenario, tally, server = self._scenario, self._tally, self._server
+        runtime = Runtime(
+            self._home,
+            config=targets.runtime_config(scenario, self._material, server),
+            tools=[workload.lookup_tool(scenario)] if scenario.tool_calls else [],
+            model=None if server else targets.simulator(scenario, self._clock),
+            clock=self._clock,
+        )
+        turns, lives = workload.schedule(scenario), scenario.restarts + 1
+        tally.start = self._clock.now()
+        try:
+            with self._scope:
+                for life in range(lives):
+                    tally.restarts = life
+                    share = (scenario.total_turns + life) // lives
+                    async with runtime:
+                        system_of(runtime).peers.observers.append(self._observe)
+                        await self._play(runtime, itertools.islice(turns, share))
+        finally:
+            tally.seconds = self._clock.now() - tally.start
+            with anyio.CancelScope(shield=True):
+                await self._flush()
+
+    async def _play(self, runtime: Runtime, turns: Iterable[Turn]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for turn in turns:
+                await self._clock.sleep(max(self._tally.start + turn.due - self._clock.now(), 0))
+                tasks.start_soon(self._take, runtime, turn)
+                await self._flush()
+
+    async def _take(self, runtime: Runtime, turn: Turn) -> None:
+        tally = self._tally
+        try:
+            if turn.edit:
+                edit = self._home, turn.profile, self._material, turn.edit
+                await system_of(runtime).profiles.writers.run(stage.edit_by_hand, *edit)
+                tally.hand_edits += 1
+            session = await runtime.session(turn.session, profile=turn.profile)
+            reply = await session.send(turn.text)
+            now = self._clock.now()
+            if turn.ticket and self._server:  # a real model cannot be made to call the tool
+                await runtime.memory(turn.profile).replace("memory", workload.TASK, workload.task_entry(turn.ticket))
+            tally.memory_writes += bool(turn.ticket)
+            tally.turn(reply, tally.start + turn.due, now)
+        except StillframeError as error:
+            tally.failure(str(error))
+            if not tally.turns and tally.failed_turns >= HOPELESS:
+                self._scope.cancel()
+        self._progress()
+
+    def _observe(self, session: SessionKey, event: Event) -> None:
+        tally = self._tally
+        if isinstance(event, Rebuilt):
+            tally.rebuild(event.seconds, None if self._server else real_seconds_this_instant())
+        elif isinstance(event, RequestFinished):
+            tally.request(event.receipt)
+            if self._log:
+                run = {"on_drift": self._scenario.on_drift, "cache_ttl": self._scenario.cache_ttl}
+                line = {**run, "profile": session.profile, "session": session.id, "receipt": event.receipt}
+                self._unlogged.append(msgspec.json.encode(line) + b"\n")
+            budget = self._server.budget if self._server else None
+            if budget is not None and tally.input_tokens + tally.output_tokens >= budget:
+                self._scope.cancel()
+
+    async def _flush(self) -> None:
+        if self._log and self._unlogged:
+            lines, self._unlogged = self._unlogged, []
+            await self._log(b"".join(lines))

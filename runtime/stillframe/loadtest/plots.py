@@ -1,0 +1,118 @@
+"""A report's plots, as SVG that needs no script, font or style sheet."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import leather
+
+from .results import Replay, Report, Run, WorkloadReport
+
+WIDTH, HEIGHT = 860, 420
+
+# Okabe and Ito's palette, which stays distinct to colour-blind readers.
+_COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9", "#000000", "#999999")
+_PALE = ("#8fc3e0", "#8fd9c4", "#f5d48a", "#f0b183")
+_POLICIES = ("hold", "notify", "rebuild_when_cold", "rebuild")
+
+
+class Plot(NamedTuple):
+    title: str
+    svg: str
+
+
+def plots(report: Report) -> list[Plot]:
+    label = " (simulated)" if report.simulated else ""
+    charts = {"Token hit rate over time": _hit_rate(report.runs)}
+    if isinstance(report, WorkloadReport):
+        charts = {"Cost against staleness": _cost(report.runs), **charts, "Time to first token": _latency(report.runs)}
+    return [Plot(title + label, _svg(chart, title + label)) for title, chart in charts.items() if chart]
+
+
+def _colour(run: Run | Replay, index: int) -> str:
+    if isinstance(run, Replay):
+        return _COLOURS[index % len(_COLOURS)]
+    return (_COLOURS if run.cache_ttl == "1h" else _PALE)[_POLICIES.index(run.on_drift)]
+
+
+def _hit_rate(runs: Sequence[Run | Replay]) -> leather.Chart | None:
+    shown = [run for run in runs if run.timeline]
+    if not shown:
+        return None
+    end = max(run.timeline[-1].seconds for run in shown)
+    unit, name = (3600, "Hours") if end > 10_800 else (60, "Minutes") if end > 180 else (1, "Seconds")
+    chart = _chart(name, end / unit, "Token hit rate, %", 100)
+    for index, run in enumerate(shown):
+        points = [(part.seconds / unit, part.token_hit_rate * 100) for part in run.timeline]
+        if len(points) > 1:
+            chart.add_line(points, name=run.name, stroke_color=_colour(run, index))
+        else:
+            chart.add_dots(points, name=run.name, fill_color=_colour(run, index))
+    return chart
+
+
+def _cost(runs: list[Run]) -> leather.Chart | None:
+    shown = [run for run in runs if run.turns and run.complete]
+    if not shown:
+        return None
+    priced = all(run.cost is not None for run in shown)
+    costs = [(run.cost or 0) if priced else (run.input_tokens - run.cache_read_tokens) / 1000 for run in shown]
+    name = "Cost, US dollars" if priced else "Uncached input, thousand tokens"
+    chart = _chart("Turns answered from stale memory, %", 100, name, max(costs) * 1.05)
+    for run, cost in zip(shown, costs, strict=True):
+        point = 100 * run.stale_turns / run.turns, float(cost)
+        chart.add_dots([point], name=run.name, fill_color=_colour(run, 0), radius=7)
+    return chart
+
+
+def _latency(runs: list[Run]) -> leather.Chart | None:
+    """Only the first run's: the tables have the rest."""
+    first = runs[0] if runs else None
+    kinds = {"hits": first.first_token_hit_seconds, "misses": first.first_token_miss_seconds} if first else {}
+    bars = [
+        (getattr(latency, rank), f"{rank}, {kind}")
+        for rank in ("p50", "p95", "p99")
+        for kind, latency in kinds.items()
+        if latency
+    ]
+    if not first or not bars:
+        return None
+    chart, ticks = leather.Chart(), _ticks(max(seconds for seconds, _ in bars))
+    chart.add_x_scale(0, ticks[-1])
+    chart.add_x_axis(ticks, _tick_label, f"Seconds from when the message was due ({first.name})")
+    chart.add_bars(bars, fill_color=lambda bar: _COLOURS[0 if bar.y.endswith("hits") else 3])
+    return chart
+
+
+def _chart(x_name: str, x_max: float, y_name: str, y_max: float) -> leather.Chart:
+    chart, x_ticks, y_ticks = leather.Chart(), _ticks(x_max), _ticks(y_max)
+    chart.add_x_scale(0, x_ticks[-1])
+    chart.add_y_scale(0, y_ticks[-1])
+    chart.add_x_axis(x_ticks, _tick_label, x_name)
+    chart.add_y_axis(y_ticks, _tick_label, y_name)
+    return chart
+
+
+def _ticks(highest: float) -> list[float]:
+    """From zero, so that no difference looks larger than it is."""
+    highest = highest if highest > 0 else 1
+    power = 10.0 ** math.floor(math.log10(highest / 6))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 6 >= highest)
+    return [step * index for index in range(math.ceil(highest / step) + 1)]
+
+
+def _tick_label(value: float, index: int, count: int) -> str:
+    return f"{value:,g}"
+
+
+def _svg(chart: leather.Chart, title: str) -> str:
+    attributes = {"xmlns": "http://www.w3.org/2000/svg", "viewBox": f"0 0 {WIDTH} {HEIGHT}", "role": "img"}
+    root = ElementTree.Element("svg", attributes)
+    ElementTree.SubElement(root, "title").text = title
+    root.append(chart.to_svg_group(WIDTH, HEIGHT))
+    caption = ElementTree.SubElement(root, "text", {"x": "16", "y": "24", "font-weight": "bold", "fill": "#222"})
+    caption.text = title
+    for text in root.iter("text"):  # the library's theme is global, and names a font that only macOS has
+        text.attrib |= {"font-family": "sans-serif", "font-size": "14", "fill": "#333"}
+    return ElementTree.tostring(root, encoding="unicode")

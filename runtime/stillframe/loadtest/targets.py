@@ -1,0 +1,88 @@
+"""What a workload is played against: the simulator in process, or a real server."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from stillframe_actors.clock import Clock
+from stillframe_actors.errors import ConfigError
+
+from ..simulator import BYTES_PER_TOKEN, Simulator, SimulatorOptions
+from .scenario import Scenario, check_keys, convert
+from .stage import Material
+from .workload import respond
+
+# Round figures for a hosted model. They shape the latencies, and the overlap of requests.
+_SPEED = {"first_token_seconds": 0.4, "seconds_per_input_token": 0.0001, "seconds_per_output_token": 0.015}
+
+
+@dataclass(frozen=True)
+class Server:
+    base_url: str
+    key_variable: str | None = None
+    budget: int | None = None  # input and output tokens, over all runs
+
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.base_url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ConfigError("--base-url must be a URL such as http://127.0.0.1:8080/v1")
+        if self.key_variable and not os.environ.get(self.key_variable):
+            raise ConfigError("--api-key-env must name an environment variable that is set")
+
+    @property
+    def loopback(self) -> bool:
+        """No name is looked up: that would be a connection, and the answer could change."""
+        host = urlsplit(self.base_url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+
+def simulator(scenario: Scenario, clock: Clock) -> Simulator:
+    known = tuple(name for name in SimulatorOptions.__struct_fields__ if name not in ("respond", "output_tokens"))
+    check_keys(scenario.simulator, known, "simulator")
+    defaults = {**_SPEED, "seed": scenario.seed, "context_window": scenario.context_length, "capacity_blocks": 10**9}
+    options = convert(defaults | scenario.simulator, SimulatorOptions, "simulator: ")
+    return Simulator(msgspec.structs.replace(options, respond=partial(respond, scenario)), clock)
+
+
+def runtime_config(scenario: Scenario, material: Material, server: Server | None) -> dict[str, Any]:
+    model: dict[str, Any] = {"default": scenario.model, "context_length": scenario.context_length}
+    if scenario.api_mode:
+        model["api_mode"] = scenario.api_mode
+    if server:
+        model |= {"base_url": server.base_url, "max_tokens": scenario.reply_tokens}
+        if server.key_variable:
+            model["api_key"] = os.environ[server.key_variable]
+    else:
+        model["provider"] = _maker(scenario.model)
+    config: dict[str, Any] = {
+        "model": model,
+        "context": {"on_drift": scenario.on_drift},
+        "prompt_caching": {"cache_ttl": scenario.cache_ttl},
+        "sessions": {"persist": True},  # or a restart would lose them
+        "limits": {"shutdown_seconds": 300},  # so that the last reviews are paid for too
+    }
+    if material.soul is None:
+        config["context_file_max_chars"] = (scenario.prompt_tokens + 100) * BYTES_PER_TOKEN
+    for section, values in (*material.config.items(), *scenario.config.items()):
+        config[section] = config.get(section, {}) | values
+    return config
+
+
+def _maker(model: str) -> str:
+    if "/" in model:
+        return "openrouter"
+    return {"claude": "anthropic", "gpt": "openai", "deepseek": "deepseek", "gemini": "gemini"}.get(
+        model.partition("-")[0], "custom"
+    )

@@ -1,0 +1,203 @@
+"""Reading recorded traffic: Mooncake's and WEKA's formats, and a plain CSV. Memory does not grow with the file."""
+
+import csv
+import itertools
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from stillframe_actors.errors import SourceError
+
+T = TypeVar("T")
+
+MAX_RECORD_CHARS = 256 * 2**20  # one line, or one WEKA session
+MAX_SECONDS = 1e11  # later than this, a Unix time must be in some smaller unit
+COLUMNS = ("time", "session", "input_tokens", "output_tokens")
+
+Format = Literal["mooncake", "weka", "csv"]
+Tokens = Annotated[int, Meta(ge=0, le=10**9)]
+Time = Annotated[float, Meta(ge=0, le=1e18)]
+
+
+class Request(NamedTuple):
+    seconds: float
+    scope: str  # where its block IDs mean something; in a CSV, which has none, the session
+    input_tokens: int
+    output_tokens: int
+    blocks: list[int]
+    block_tokens: int
+
+
+class _MooncakeRequest(Struct):
+    timestamp: Time  # in milliseconds
+    input_length: Tokens
+    hash_ids: list[int]
+    output_length: Tokens = 0
+
+
+class _WekaRequest(Struct):
+    """A request, or a sub-agent with requests of its own."""
+
+    t: Time
+    input: Tokens | None = field(default=None, name="in")
+    out: Tokens = 0
+    hash_ids: list[int] | None = None
+    requests: "list[_WekaRequest] | None" = None
+
+
+class _WekaSession(Struct):
+    requests: list[_WekaRequest]
+    block_size: Annotated[int, Meta(ge=1)] = 64
+    hash_id_scope: Literal["local", "global"] = "local"
+
+
+def read_trace(path: Path, block_tokens: int) -> tuple[Format, Iterator[Request]]:
+    """`path` is a file, or a folder of WEKA files. Those name their own block size."""
+    if path.is_dir():
+        files = sorted(path.glob("*.json"))
+        if not files:
+            raise SourceError(f"{path} holds no .json files; give a trace file, or a folder of WEKA sessions")
+        return "weka", _by_time(request for file in files for request in _weka(file, _lines(file)))
+    lines = _lines(path)
+    first = next(lines, None)
+    if first is None:
+        raise SourceError(f"{path} is empty")
+    lines, opening = itertools.chain([first], lines), first[1].strip()
+    if not opening.startswith("{"):
+        return "csv", _by_time(_csv(path, lines, block_tokens))
+    if '"requests"' in opening or opening == "{":
+        return "weka", _by_time(_weka(path, lines))
+    return "mooncake", _mooncake(path, lines, block_tokens)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), 1):
+                if len(line) == MAX_RECORD_CHARS:
+                    raise SourceError(f"{path}, line {number}: longer than the limit of 256 MiB")
+                if not line.isspace():
+                    yield number, line
+    except UnicodeDecodeError:
+        raise SourceError(f"{path} is not UTF-8 text; decompress it, or save it as UTF-8") from None
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read: {error.strerror}") from error
+
+
+def _decode(text: str, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SourceError(f"{where}: {error}") from None
+
+
+def _mooncake(path: Path, lines: Iterable[tuple[int, str]], block_tokens: int) -> Iterator[Request]:
+    for number, line in lines:
+        row = _decode(line, _MooncakeRequest, f"{path}, line {number}")
+        yield Request(row.timestamp / 1000, "", row.input_length, row.output_length, row.hash_ids, block_tokens)
+
+
+def _weka(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Request]:
+    """One session to a line, or one indented session to the file."""
+    for number, text in lines:
+        where = f"{path}, line {number}"
+        if text.strip() == "{":
+            if path.stat().st_size > MAX_RECORD_CHARS:
+                raise SourceError(f"{path} is larger than the limit of 256 MiB for one session")
+            text, where = text + "".join(line for _, line in lines), str(path)
+        session = _decode(text, _WekaSession, where)
+        yield from _weka_requests(session.requests, 0, session, where)
+
+
+def _weka_requests(rows: list[_WekaRequest], start: float, session: _WekaSession, where: str) -> Iterator[Request]:
+    scope = where if session.hash_id_scope == "local" else ""
+    for row in rows:
+        if row.requests is not None:
+            # Some releases time a sub-agent's requests from its own start, and others from the session's.
+            own_clock = any(inner.t < row.t for inner in row.requests)
+            yield from _weka_requests(row.requests, start + row.t if own_clock else start, session, where)
+        elif row.input is None or row.hash_ids is None:
+            raise SourceError(f"{where}: the request at t={row.t:g} needs both `in` and `hash_ids`")
+        else:
+            yield Request(start + row.t, scope, row.input, row.out, row.hash_ids, session.block_size)
+
+
+def _csv(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int) -> Iterator[Request]:
+    delimiter, names = _header(path, lines)
+    number = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal number
+        for number, line in lines:  # noqa: B007 (read by the error messages below)
+            yield line
+
+    try:
+        for cells in csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True):
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or _names(cells) == names:
+                continue
+            if len(cells) <= max(map(names.index, COLUMNS)) or any(cells[len(names) :]):
+                raise ValueError(f"{len(cells)} values, but the header has {len(names)}")
+            time, session, sent, received = (cells[names.index(column)] for column in COLUMNS)
+            if not session:
+                raise ValueError("the session is empty")
+            tokens = _count(sent, "input_tokens"), _count(received, "output_tokens")
+            yield Request(_seconds(time), session, *tokens, [], block_tokens)
+    except (ValueError, csv.Error) as error:
+        raise SourceError(f"{path}, line {number}: {error}") from None
+
+
+def _header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[str, list[str]]:
+    """Spreadsheets put a title above it, and choose their own delimiter."""
+    for _, line in itertools.islice(lines, 10):
+        for delimiter in ",;\t|":
+            if set(COLUMNS) <= set(names := _names(line.split(delimiter))):
+                return delimiter, names
+    raise SourceError(f"{path}, line 1: expected Mooncake or WEKA JSON, or the CSV header {','.join(COLUMNS)}")
+
+
+def _names(cells: list[str]) -> list[str]:
+    return ["_".join(cell.strip().strip('"').lower().split()) for cell in cells]
+
+
+def _count(text: str, column: str) -> int:
+    digits = text.removesuffix(".0")  # as a data frame writes a column that has gaps
+    if not digits.isdecimal() or len(digits) > 9:
+        raise ValueError(f"{column} must be a whole number of up to 9 plain digits, not {text[:40]!r}")
+    return int(digits)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValueError(f"time must be seconds or ISO 8601 (2027-01-31T09:30:00Z), not {text[:40]!r}") from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if not 0 <= seconds < MAX_SECONDS:
+        raise ValueError(f"time must be in seconds, from 0 to 1e11, not {text[:40]!r}; divide milliseconds by 1000")
+    return seconds
+
+
+def _by_time(requests: Iterable[Request]) -> Iterator[Request]:
+    """A stable sort that spills to a temporary file."""
+    try:
+        with closing(sqlite3.connect("")) as database:
+            database.execute("CREATE TABLE requests (seconds REAL, body BLOB)")
+            database.execute("CREATE INDEX by_time ON requests (seconds)")
+            rows = ((request.seconds, pickle.dumps(tuple(request))) for request in requests)
+            database.executemany("INSERT INTO requests VALUES (?, ?)", rows)
+            for (body,) in database.execute("SELECT body FROM requests ORDER BY seconds, rowid"):
+                yield Request(*pickle.loads(body))
+    except sqlite3.Error as error:
+        raise SourceError(f"the trace could not be sorted in the temporary folder: {error}") from error
