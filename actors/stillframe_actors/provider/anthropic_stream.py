@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from ..errors import ProviderError
 from ..exchange import Completion, Exchange
 from ..receipts import Usage
 from ..snapshot import ModelSpec
@@ -57,10 +58,11 @@ class _Event(Struct, gc=False):
     content_block: Json | None = None
     message: _Message | str | None = None
     usage: _Usage | None = None
+    incomplete: bool | None = None  # the block that this event closes is no part of the reply
     error: Any = None
 
 
-class _Block(Struct):
+class _Block(Struct, eq=False):
     fields: Json
     pieces: list[str] = []  # of its text, thinking or input
 
@@ -75,6 +77,7 @@ class MessagesDecoder(Decoder):
         self._open: dict[int, _Block] = {}
         self._counts = _Usage()
         self._stop_reason: str | None = None
+        self._withdrawn = False
 
     def feed(self, data: bytes) -> None:
         if data == b"[DONE]":  # some gateways add it
@@ -84,6 +87,9 @@ class MessagesDecoder(Decoder):
             self._extend(self._open.get(event.index) or self._start(event.index, {"type": "text"}), event.delta)
         elif event.type == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
+        elif event.incomplete and event.index in self._open:
+            self._blocks.remove(self._open.pop(event.index))
+            self._withdrawn = True
         elif event.type == "message_start" and isinstance(event.message, _Message):
             self._count(event.message.usage)
         elif event.type == "message_delta":
@@ -132,23 +138,27 @@ class MessagesDecoder(Decoder):
     def finish(self) -> Completion:
         if not self.ended:
             raise faults.cut_short()
+        if self._stop_reason == "schema_enforcement_failed":
+            raise ProviderError("the model's output did not match the schema that was asked for", retryable=True)
         stop = _STOPS.get(self._stop_reason)
-        calls, parts = [], []
+        texts, calls, parts = [], [], []
         for block in self._blocks:
             fields, streamed = block.fields, "".join(block.pieces)
+            cut = stop and block is self._blocks[-1] and not self._withdrawn
             if fields.get("type") == "text":
+                texts.append(streamed)
                 cited = {"citations": fields["citations"]} if fields.get("citations") else {}
                 parts.append(Part("text", cited, len(streamed)))
             elif fields.get("type") == "tool_use":
                 # A call that was cut off before its input must not run as a call without arguments.
-                cut = stop and block is self._blocks[-1] and not fields.get("input")
-                given = streamed or ("{" if cut else msgspec.json.encode(fields.get("input") or {}).decode())
+                whole = fields.get("input") or {}
+                given = streamed or ("{" if cut and not whole else msgspec.json.encode(whole).decode())
                 calls.append(ToolCall(str(fields.get("id") or ""), str(fields.get("name") or ""), given))
                 parts.append(Part("call", {}))
-            elif not (stop and block is self._blocks[-1] and _unfinished(fields)):
+            elif not (cut and _unfinished(fields)):
                 parts.append(Part("item", _completed(fields, streamed)))
         opaque = self.opaque(parts, bound=True) if any(part.fields for part in parts) else ()
-        return Completion(AssistantMessage(self.text, tuple(calls), opaque), stop or "finished")
+        return Completion(AssistantMessage("".join(texts), tuple(calls), opaque), stop or "finished")
 
 
 def _unfinished(fields: Json) -> bool:

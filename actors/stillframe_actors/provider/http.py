@@ -1,93 +1,104 @@
-"""The HTTP transport, and the only module that imports httpx.
+"""The HTTP transport, and the only module that imports httpx or httpcore, the layer beneath it.
 
-httpx's shared pool does work quadratic in its idle connections, so each connection here is a transport of
-its own, kept on a last-in, first-out list. Admission bounds how many there are.
+Their pool does work quadratic in its idle connections, so here it only makes them. Idle ones are kept on a
+last-in, first-out list, and admission bounds how many there are.
 """
 
 import base64
+import importlib.util
 import ipaddress
 import ssl
 import time
 import urllib.request
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
+from typing import cast
 
 import anyio
-import httpcore  # noqa: F401 (httpx would import it on the event loop)
+import httpcore
 import httpx
+from httpcore import AsyncConnectionInterface as Connection
 
 from ..errors import ConfigError, ProviderError
 from ..transport import WireRequest, WireResponse
 
 KEEP_ALIVE_SECONDS = 60
 
+_FAULTS = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, httpcore.TimeoutException, ssl.SSLError)
+
 
 class HttpTransport:
     def __init__(self, base_url: str) -> None:
         """Blocks while it loads certificates: construct it in a thread."""
         try:
-            self._base = httpx.URL(base_url)
+            self._base = base = httpx.URL(base_url)
         except httpx.InvalidURL:  # its text could quote a password
             raise ConfigError("model.base_url is not a valid URL") from None
-        self._name = f"{self._base.scheme}://{self._base.netloc.decode()}"  # without credentials or query
-        login = f"{self._base.username}:{self._base.password}".encode()
-        self._login = {"authorization": f"Basic {base64.b64encode(login).decode()}"} if self._base.userinfo else {}
-        self._proxy = _proxy_for(self._base)
+        self._name = f"{base.scheme}://{base.netloc.decode()}"  # without credentials or query
+        self._headers = {"host": base.netloc.decode(), "accept-encoding": "identity"}
+        if base.userinfo:
+            login = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
+            self._headers["authorization"] = f"Basic {login}"
         try:
-            plain = self._base.scheme == "http"
-            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else httpx.create_ssl_context()
+            tls = httpx.create_ssl_context() if base.scheme == "https" else None
         except OSError as error:
             raise ConfigError(f"the certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}") from None
-        self._urls: dict[str, httpx.URL] = {}
-        self._idle: deque[tuple[float, httpx.AsyncHTTPTransport]] = deque()
-        try:
-            self._idle.append((time.monotonic(), self._connect()))
-        except (ImportError, ValueError, httpx.InvalidURL):
-            raise ConfigError(
-                "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must be an http(s) URL; SOCKS needs httpx[socks]"
-            ) from None
+        self._pool = httpcore.AsyncConnectionPool(tls, _proxy(base), keepalive_expiry=KEEP_ALIVE_SECONDS)
+        self._urls: dict[str, httpcore.URL] = {}
+        self._idle: deque[tuple[float, Connection]] = deque()
 
     @asynccontextmanager
     async def post(self, request: WireRequest) -> AsyncIterator[WireResponse]:
-        connection = self._idle.pop()[1] if self._idle else self._connect()
+        outgoing = self._build(request)
+        connection = await self._reuse() or self._pool.create_connection(outgoing.url.origin)
         try:
-            response = await connection.handle_async_request(self._build(request))
+            response = await connection.handle_async_request(outgoing)
+            body = cast(AsyncGenerator[bytes], aiter(cast(AsyncIterable[bytes], response.stream)))
             try:
-                yield WireResponse(response.status_code, response.headers, response.aiter_bytes())
+                headers = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
+                yield WireResponse(response.status, headers, body)
             finally:
-                if not response.is_closed:
-                    with anyio.CancelScope(shield=True):
-                        await response.aclose()
-        except (httpx.RequestError, ssl.SSLError) as error:
+                with anyio.CancelScope(shield=True):
+                    await body.aclose()
+                    await response.aclose()
+        except _FAULTS as error:
             raise self._translate(error) from None
         finally:
-            self._idle.append((time.monotonic(), connection))
+            if connection.is_available():
+                self._idle.append((time.monotonic(), connection))
+            else:
+                await _close(connection)
+
+    async def _reuse(self) -> Connection | None:
         while self._idle and self._idle[0][0] < time.monotonic() - KEEP_ALIVE_SECONDS:
-            await self._idle.popleft()[1].aclose()
+            await _close(self._idle.popleft()[1])
+        while self._idle:
+            _, connection = self._idle.pop()
+            if not connection.has_expired():  # the server may have closed it
+                return connection
+            await _close(connection)
+        return None
 
-    def _connect(self) -> httpx.AsyncHTTPTransport:
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_SECONDS)
-        return httpx.AsyncHTTPTransport(verify=self._tls, limits=limits, proxy=self._proxy)
-
-    def _build(self, request: WireRequest) -> httpx.Request:
+    def _build(self, request: WireRequest) -> httpcore.Request:
         if request.path not in self._urls:
             path, mark, query = self._base.raw_path.partition(b"?")
             target = path.rstrip(b"/") + request.path.encode() + mark + query
-            self._urls[request.path] = self._base.copy_with(raw_path=target, userinfo=b"")
-        return httpx.Request(
-            "POST",
+            self._urls[request.path] = _url(self._base, target)
+        headers = {**self._headers, **request.headers, "content-length": str(len(request.body))}
+        return httpcore.Request(
+            b"POST",
             self._urls[request.path],
-            headers={**self._login, **request.headers},
+            headers=[(name.encode(), value.encode()) for name, value in headers.items()],
             content=request.body,
             # The provider client times the rest, with one timer for the request instead of one for each read.
             extensions={"timeout": {"connect": request.settings.connect_timeout}},
         )
 
     def _translate(self, error: Exception) -> ProviderError:
-        if isinstance(error, httpx.LocalProtocolError):  # its text would quote the offending header
+        if isinstance(error, httpcore.LocalProtocolError):  # its text would quote the offending header
             return ProviderError("model.api_key or model.extra_headers holds a character that HTTP does not allow")
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        if isinstance(error, httpcore.ConnectError | httpcore.ConnectTimeout):
             problem = f"cannot reach {self._name} (model.base_url)"
         else:
             problem = f"the connection to {self._name} failed"
@@ -95,9 +106,29 @@ class HttpTransport:
         return ProviderError(f"{problem}: {reason}", retryable="CERTIFICATE_VERIFY_FAILED" not in reason)
 
     async def aclose(self) -> None:
-        with anyio.CancelScope(shield=True):
-            while self._idle:
-                await self._idle.pop()[1].aclose()
+        while self._idle:
+            await _close(self._idle.pop()[1])
+
+
+async def _close(connection: Connection) -> None:
+    with anyio.CancelScope(shield=True):
+        await connection.aclose()
+
+
+def _url(url: httpx.URL, target: bytes = b"/") -> httpcore.URL:
+    return httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=target)
+
+
+def _proxy(url: httpx.URL) -> httpcore.Proxy | None:
+    if not (address := _proxy_for(url)):
+        return None
+    try:
+        proxy = httpx.Proxy(address)
+    except (ValueError, httpx.InvalidURL):  # its text could quote a password
+        raise ConfigError("the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an http(s) or socks5 URL") from None
+    if proxy.url.scheme.startswith("socks") and not importlib.util.find_spec("socksio"):
+        raise ConfigError("the SOCKS proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY needs `pip install httpx[socks]`")
+    return httpcore.Proxy(_url(proxy.url), proxy.raw_auth)
 
 
 def _proxy_for(url: httpx.URL) -> str | None:

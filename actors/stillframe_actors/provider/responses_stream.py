@@ -15,9 +15,14 @@ from .body import Json, Part
 from .dialect import Decoder, decode_event
 
 
+class _Writes(Struct, gc=False):
+    ttl_12h_tokens: int | None = None
+
+
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    cache_write_tokens_details: _Writes | None = None
 
 
 class _Usage(Struct, gc=False):
@@ -93,6 +98,8 @@ class ResponsesDecoder(Decoder):
         if usage := response.usage:
             cache = usage.input_tokens_details or _Details()
             self.usage = Usage(usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens)
+            if cache.cache_write_tokens_details:
+                self.long_write_tokens = cache.cache_write_tokens_details.ttl_12h_tokens
         if kind == "response.failed" or response.error:
             raise faults.from_stream(msgspec.json.encode({"error": response.error or "the response failed"}))
         if kind == "response.incomplete" or response.status == "incomplete":
@@ -100,7 +107,7 @@ class ResponsesDecoder(Decoder):
             self._stop = "refusal" if filtered else "length"
         if len(response.output or ()) > len(self._items):  # not every server announces each item
             self._items = response.output or []
-        self.ended = True
+        self.started = self.ended = True
 
     def finish(self) -> Completion:
         if not self.ended:

@@ -16,16 +16,19 @@ class EventSplitter:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if not self._size and chunk.startswith(b"data:") and chunk[chunk.find(b"\n") :] == b"\n\n":
+            return [data] if (data := chunk[5:].strip()) else []  # most servers send one whole event at a time
         self._size += len(chunk)
         self._partial.append(chunk)
         events = []
-        if b"\n" in chunk:
-            *lines, rest = b"".join(self._partial).split(b"\n")
+        if b"\n" in chunk or b"\r" in chunk:
+            lines = b"".join(self._partial).splitlines(keepends=True)
+            rest = b"" if chunk.endswith(b"\n") else lines.pop()  # a final CR may be half of a CRLF
             self._partial = [rest]
             for line in lines:
                 if line.startswith(b"data:"):
                     self._data.append(line[5:].strip())
-                elif line in (b"", b"\r"):
+                elif line.isspace():
                     if data := b"\n".join(self._data):
                         events.append(data)
                     self._data, self._size = [], len(rest)
