@@ -131,20 +131,14 @@ class Cell:
             self._room = None
 
     def spawn(self, reply: Promise[Any], work: Callable[..., Awaitable[object]], args: tuple[object, ...]) -> None:
-        reply.work = scope = anyio.CancelScope()
-        self._children.start_soon(self._child, scope, reply, work, args, name=self._name)
+        reply.work = self._children.create_task(self._child(reply, work, args), name=self._name)
         self.running += 1
 
     async def _child(
-        self,
-        scope: anyio.CancelScope,
-        reply: Promise[Any],
-        work: Callable[..., Awaitable[object]],
-        args: tuple[object, ...],
+        self, reply: Promise[Any], work: Callable[..., Awaitable[object]], args: tuple[object, ...]
     ) -> None:
         try:
-            with scope:
-                reply.resolve(await work(*args))
+            reply.resolve(await work(*args))
         except Exception as error:
             reply.fail(self._blame(error))
         finally:

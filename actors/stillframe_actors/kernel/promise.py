@@ -18,19 +18,15 @@ class Request(Struct, Generic[T], frozen=True):
 class Promise(Generic[T]):
     """One answer for one waiter. The first `resolve` or `fail` counts."""
 
-    __slots__ = ("_done", "_error", "_value", "abandoned", "on_done", "work")
+    __slots__ = ("_error", "_value", "_waking", "abandoned", "done", "on_done", "work")
     _value: T
 
     def __init__(self) -> None:
-        self._done = anyio.Event()
+        self._waking: anyio.Event | None = None  # made only if someone has to wait
         self._error: BaseException | None = None
-        self.abandoned = False
+        self.done = self.abandoned = False
         self.on_done: Callable[[], None] | None = None
-        self.work: anyio.CancelScope | None = None  # of the task that is producing the answer
-
-    @property
-    def done(self) -> bool:
-        return self._done.is_set()
+        self.work: anyio.TaskHandle[None] | None = None  # the task that is producing the answer
 
     def resolve(self, value: T) -> None:
         if not self.done:
@@ -43,17 +39,22 @@ class Promise(Generic[T]):
             self._finish()
 
     def _finish(self) -> None:
-        self._done.set()
+        self.done = True
+        if self._waking:
+            self._waking.set()
         if self.on_done:
             self.on_done()
+        self._waking = self.on_done = self.work = None  # or they would wait in a cycle for the garbage collector
 
     async def wait(self) -> T:
         """Return the answer or raise its error. Cancelling the wait abandons the question."""
-        try:
-            await self._done.wait()
-        except anyio.get_cancelled_exc_class():
-            await self.abandon()
-            raise
+        if not self.done:
+            self._waking = anyio.Event()
+            try:
+                await self._waking.wait()
+            except anyio.get_cancelled_exc_class():
+                await self.abandon()
+                raise
         if self._error is not None:
             raise self._error
         return self._value
@@ -61,7 +62,7 @@ class Promise(Generic[T]):
     async def abandon(self) -> None:
         """Cancel the work behind this promise, and give it a bounded time to leave things in order."""
         self.abandoned = True
-        if self.work and not self.done:
-            self.work.cancel()
+        if work := self.work:
+            work.cancel()
             with anyio.move_on_after(WIND_DOWN_SECONDS, shield=True):
-                await self._done.wait()
+                await work.wait()

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import anyio
-from anyio.lowlevel import current_token
+from anyio.lowlevel import cancel_shielded_checkpoint, current_token
 
 from ..errors import ClosedError
 from .promise import Promise
@@ -91,15 +91,19 @@ class Batcher(Generic[T, R]):
         promise: Promise[R] = Promise()
         self._waiting.append((item, promise))
         if not self._busy:
-            self._flush()
+            self._busy = True
+            try:
+                await cancel_shielded_checkpoint()  # tasks that woke together submit together
+            finally:
+                self._flush()
         return await promise.wait()
 
     def _flush(self) -> None:
         batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
         try:
             self._workers.start(partial(self._handle, [item for item, _ in batch]), partial(self._deliver, batch))
-            self._busy = True
         except ClosedError as error:
+            self._busy = False
             for _, promise in batch + self._waiting:
                 promise.fail(error)
 
@@ -110,6 +114,6 @@ class Batcher(Generic[T, R]):
                 promise.fail(outcome)
             else:
                 promise.resolve(outcome)
-        self._busy = False
-        if self._waiting:
+        self._busy = bool(self._waiting)
+        if self._busy:
             self._flush()
