@@ -59,7 +59,7 @@ async def serve(
         async with runtime, anyio.create_task_group() as tasks:
             tasks.start_soon(await_signals)
             ready()
-            await _SERVERS[backend](app, listener, stopping, drain + LAST_WRITE_SECONDS)
+            await SERVERS[backend](app, listener, stopping, drain + LAST_WRITE_SECONDS)
             tasks.cancel_scope.cancel()
 
 
@@ -98,4 +98,4 @@ async def _on_hypercorn(app: Any, listener: socket.socket, stopping: anyio.Event
     await hypercorn.trio.serve(app, config, shutdown_trigger=stopping.wait)
 
 
-_SERVERS: dict[str, HttpServer] = {"asyncio": _on_uvicorn, "trio": _on_hypercorn}
+SERVERS: dict[str, HttpServer] = {"asyncio": _on_uvicorn, "trio": _on_hypercorn}
