@@ -3,8 +3,9 @@
     python -m benchmarks.failover --front haproxy
     python -m benchmarks.failover --front ray
 
-Each client sends turns and memory writes, and repeats a request until it is acknowledged. Recovery is the longest
-that any one request took, from its first attempt, while the fault was being overcome. The provider is a mock.
+Each client sends turns, every second one streamed, and memory writes. It repeats a request until it is acknowledged.
+Recovery is the longest that any one request took, from its first attempt, while the fault was being overcome. The
+provider is a mock. Ray runs in a network namespace that has only loopback.
 """
 
 import argparse
@@ -25,16 +26,27 @@ import httpx
 from tests.support import postgres, replicas
 from tests.support.provider import MockProvider, until
 
-FAULTS = ("none", "move", "kill", "pause", "database")
-PATIENCE = 120
+FAULTS = ("none", "move", "database", "kill", "pause")
+PATIENCE = 240
 REPLY_SECONDS = 0.05
+
+
+def acknowledged(response):
+    """None if the request must be repeated: a 5xx, or a stream that did not end with the reply."""
+    if response.is_server_error:
+        return None
+    if not response.raise_for_status().headers["content-type"].startswith("text/event-stream"):
+        return response.json()
+    events = [line.removeprefix(b"data: ") for line in response.content.splitlines() if line.startswith(b"data: ")]
+    return json.loads(events[-1]).get("reply") if events else None
 
 
 class Client:
     """One person, with one session and one profile. It remembers what was acknowledged."""
 
-    def __init__(self, name, http):
-        self.name, self.route, self.http = name, name, http
+    def __init__(self, name, http, route):
+        """`route` is the X-Session-Id header, if any. Only the front reads it: the path names the session."""
+        self.name, self.http, self.route = name, http, route
         self.turns, self.facts, self.waits, self.retries = [], [], [], 0
 
     async def call(self, method, path, body=None):
@@ -42,17 +54,17 @@ class Client:
         with anyio.fail_after(PATIENCE):
             while True:
                 with suppress(httpx.TransportError):
-                    options = {"params": {"profile": self.name}, "headers": {"x-session-id": self.route}}
-                    response = await self.http.request(method, path, json=body, **options)
-                    if response.status_code < 500:
+                    options = {"params": {"profile": self.name}, "headers": self.route and {"x-session-id": self.route}}
+                    if answer := acknowledged(await self.http.request(method, path, json=body, **options)):
                         self.waits.append(time.monotonic() - began)
-                        return response.raise_for_status().json()
+                        return answer
                 self.retries += 1
                 await anyio.sleep(0.05)
 
     async def turn(self):
         text = f"{self.name} {len(self.turns)}"
-        reply = await self.call("POST", f"/v1/sessions/{self.name}/turns", {"text": text, "turn_id": text})
+        body = {"text": text, "turn_id": text, "stream": len(self.turns) % 2 == 1}
+        reply = await self.call("POST", f"/v1/sessions/{self.name}/turns", body)
         self.turns.append((text, reply["text"]))
 
     async def work(self, stop, think):
@@ -79,10 +91,11 @@ class Client:
 class Trial:
     def __init__(self, front, server, url, http, sessions):
         self.front, self.server, self.url = front, server, url
-        self.clients = [Client(f"user{number}", http) for number in range(sessions)]
-        self.traveller = Client("traveller", http)
+        names = [f"user{number}" for number in range(sessions)]
+        self.clients = [Client(name, http, None if front.reads_paths else name) for name in names]
+        self.traveller = Client("traveller", http, "traveller")
 
-    async def moves(self, pattern="user%"):
+    async def moves(self, pattern):
         """Each time that a session changes owner, its epoch rises by one."""
         query = "SELECT coalesce(sum(epoch - 1), 0) FROM stillframe.sessions WHERE id LIKE %s"
         return int((await anyio.to_thread.run_sync(postgres.sql, self.url, query, pattern))[0][0])
@@ -129,7 +142,8 @@ class Trial:
     async def measure(self, fault):
         await self.move()  # which takes two replicas in service
         await self.progress()
-        watched, before = [self.traveller] if fault == "move" else self.clients, await self.moves()
+        watched, pattern = ([self.traveller], "traveller") if fault == "move" else (self.clients, "user%")
+        before = await self.moves(pattern)
         for client in watched:
             client.waits, client.retries = [], 0
         await getattr(self, fault)()
@@ -138,7 +152,7 @@ class Trial:
             "recovery_seconds": round(max(waits), 3),
             "median_seconds": round(statistics.median(waits), 3),
             "retries": sum(client.retries for client in watched),
-            "moves": 2 if fault == "move" else await self.moves() - before,
+            "moves": await self.moves(pattern) - before,
         }
 
 

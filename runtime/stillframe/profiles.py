@@ -17,7 +17,7 @@ from stillframe_actors.settings import Settings
 
 from . import home
 from .config.loader import FILES, ConfigLoader, Overlay
-from .store.memories import DatabaseMemory, Memories
+from .store.profiles import DatabaseMemory, ProfileStore
 
 _HERMES_FLAGS = Notice(
     "config.yaml",
@@ -30,7 +30,7 @@ class Profiles:
         self.root, self.loader, self.readers, self.writers = root, loader, readers, writers
         self.overrides: dict[str, Overlay] = {}
         self.ram_memory: dict[str, RamMemory] = {}
-        self.database: Memories | None = None  # once the store is open, if that is PostgreSQL
+        self.database: ProfileStore | None = None  # once the store is open, if that is PostgreSQL
         self.loads: Batcher[HomeProfile, Settings] = Batcher(readers, _load_all)
         self._in_use: WeakValueDictionary[str, HomeProfile] = WeakValueDictionary()
 
@@ -51,6 +51,11 @@ class Profiles:
         if settings.memory.provider == "postgres" and not self.database:
             raise ConfigError("memory.provider is postgres, so the root's sessions.store must be a postgresql:// URL")
 
+    async def names(self) -> list[str]:
+        """Every profile but the root, whether this home has its folder or only the database knows it."""
+        in_home = await self.readers.run(home.list_profiles, self.root) if self.root else []
+        return sorted({*in_home, *(await self.database.names() if self.database else ())})
+
     async def erase(self, profile: "HomeProfile") -> None:
         self.ram_memory.pop(profile.key, None)
         if self.database:  # whatever the provider is now
@@ -58,7 +63,6 @@ class Profiles:
         if self.root and profile.name:
             await self.writers.run(home.erase_profile, self.root, profile.name)
             self.loader.forget(profile.folders[-1])
-        profile.created = False
 
 
 class HomeProfile:
@@ -66,7 +70,7 @@ class HomeProfile:
         self._profiles, self.key, self.name = profiles, key, name
         root = profiles.root
         self.folders: tuple[Path, ...] = tuple(dict.fromkeys((root, home.profile_folder(root, name)))) if root else ()
-        self.created = False
+        self._lasting = False  # known to exist, and to stay
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -104,9 +108,15 @@ class HomeProfile:
         return settings
 
     async def create(self) -> None:
-        if self._profiles.root and not self.created:
-            await self._profiles.writers.run(home.create_profile, self._profiles.root, self.name)
-            self.created = True
+        """With sessions and memory in PostgreSQL, the home is not written to: replicas do not share one."""
+        profiles = self._profiles
+        if self._lasting:
+            return
+        if profiles.database and self.name is not None:
+            await profiles.database.add_name(self.key, self.name)
+        if profiles.root and (not profiles.database or self.memory_in_files(await self.settings())):
+            await profiles.writers.run(home.create_profile, profiles.root, self.name)
+        self._lasting = self.name is None  # any other can be deleted by another process
 
 
 def _load_all(batch: list[HomeProfile]) -> list[Settings | Exception]:

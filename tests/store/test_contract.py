@@ -80,6 +80,19 @@ async def test_deleting_takes_only_what_was_named_and_spares_a_shared_snapshot(s
         assert await said(session) == ["bob two", "more"]
 
 
+async def test_every_runtime_lists_the_same_profiles_by_their_real_names(start):
+    names = sorted(["alice", AWKWARD, "\ud800"])
+    async with start() as a, start() as b:
+        await a.session(profile=names[0])
+        for name in names[1:]:
+            await a.memory(name).add("user", "Exists")
+        assert await system_of(b).profiles.names() == names
+        await b.delete_profile("alice")
+        assert await system_of(a).profiles.names() == names[1:]
+        await a.session(profile="alice")
+        assert await system_of(b).profiles.names() == names
+
+
 async def test_two_runtimes_adding_memory_at_once_lose_nothing(start):
     facts = [f"Fact {number}" for number in range(20)]
     async with start() as a, start() as b:

@@ -33,6 +33,7 @@ async def test_a_copied_home_goes_on_in_postgres_and_a_second_copy_changes_nothi
     assert await copy(home, url) == (0, {"sessions": 3, "memory_files": 3, "already_there": 0, "not_copied": []})
     async with on(url) as runtime:
         assert await dumps(runtime) == originals
+        assert sorted(await system_of(runtime).profiles.database.names()) == sorted(PROFILES[1:])
         assert (await (await runtime.session("s", profile=PROFILES[-1])).send("three")).stale == []
         assert provider.last.extends(before)
         moved_on = await dumps(runtime)

@@ -6,7 +6,6 @@ import pytest
 from stillframe import ConfigError, Runtime, StillframeError, StoreError, SupersededError
 from tests.store.test_contract import said
 from tests.support import postgres
-from tests.support.files import files_holding
 from tests.support.postgres import PASSWORD, sql
 from tests.support.provider import until
 
@@ -18,18 +17,18 @@ def proxy(server):
     proxy.close()
 
 
-async def test_runtimes_that_start_together_make_one_schema_and_keep_text_out_of_the_home(on, url, home):
+async def test_runtimes_that_start_together_make_one_schema_and_write_nothing_to_the_home(on, url, home):
     async def use(name):
         async with on(url) as runtime:
-            await runtime.memory().add("user", f"private {name}")
-            await (await runtime.session(name)).send("private")
+            await runtime.memory(name).add("user", "private")
+            await (await runtime.session(name, profile=name)).send("private")
 
     async with anyio.create_task_group() as tasks:
         for name in "abcd":
             tasks.start_soon(use, name)
     assert sql(url, "SELECT count(*) FROM stillframe.sessions") == [(4,)]
     assert sql(url, "SELECT version FROM stillframe.format") == [(1,)]
-    assert files_holding(home, "private") == []
+    assert not list(home.iterdir())
 
 
 @pytest.mark.parametrize("fault", ["before", "after"])

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 import sqlite3
 import sys
 from contextlib import closing, suppress
@@ -11,7 +12,7 @@ from functools import partial
 import anyio
 import pytest
 
-from stillframe import StoreError, SupersededError
+from stillframe import Runtime, StoreError, SupersededError
 from stillframe.runtime import system_of
 from tests.store.test_contract import said, search
 from tests.support.files import files_holding
@@ -78,11 +79,11 @@ def execute(path, statement):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda path: path.write_bytes(b"not a database at all" * 100), "not a database"),
-        (lambda path: path.write_bytes(path.read_bytes()[:20000]), "malformed"),
+        (lambda path: path.write_bytes(b"not a database at all" * 100), "damaged .*not a database"),
+        (lambda path: path.write_bytes(path.read_bytes()[:20000]), "damaged .*malformed"),
         (
             lambda path: path.write_bytes((data := path.read_bytes())[:16384] + b"\xff" * 4096 + data[20480:]),
-            "damaged|malformed",
+            "damaged",
         ),
         (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
         (lambda path: execute(path, "PRAGMA application_id = 7"), "not a Stillframe database"),
@@ -97,6 +98,45 @@ async def test_a_damaged_or_newer_database_is_refused_by_name_and_left_as_it_is(
     with pytest.raises(StoreError, match=rf"stillframe\.db.*({cause})"):
         await on(None).__aenter__()
     assert {path: path.read_bytes() for path in home.iterdir()} == before
+
+
+async def test_a_newer_database_that_crashed_keeps_its_log(on, home, tmp_path):
+    async with on(None) as runtime:
+        await (await runtime.session()).send("hello")
+        execute(home / "stillframe.db", "PRAGMA user_version = 2")
+        crashed = shutil.copytree(home, tmp_path / "what a crash? #1 leaves")
+    files = [crashed / "stillframe.db", crashed / "stillframe.db-wal"]
+    before = [path.read_bytes() for path in files]
+    with pytest.raises(StoreError, match="has format 2"):
+        await Runtime(crashed).__aenter__()
+    assert [path.read_bytes() for path in files] == before
+
+
+async def test_a_damaged_record_fails_its_own_session_by_the_database_s_name(on, home):
+    async with on(None) as runtime:
+        for name in ("hurt", "whole"):
+            await (await runtime.session(name)).send(f"this is {name}")
+    data = (home / "stillframe.db").read_bytes()
+    (home / "stillframe.db").write_bytes(data.replace(b"this is hurt", b"this is \xff\xff\xff\xff"))
+    async with on(None) as runtime:
+        hurt = await runtime.session("hurt")
+        with pytest.raises(StoreError, match=r"stillframe\.db holds a damaged record"):
+            await hurt.send("more")
+        assert (await (await runtime.session("whole")).send("more")).text == "ok"
+        await hurt.delete()
+        assert [info.id for info in await runtime.sessions()] == ["whole"]
+
+
+async def test_an_erasure_that_a_reader_holds_up_says_so_and_is_finished_by_the_next(on, home, monkeypatch):
+    monkeypatch.setattr("stillframe.store.sqlite.BUSY_SECONDS", 0.2)
+    async with on(None) as runtime:
+        await (await runtime.session(profile="alice")).send("secret")
+        with closing(sqlite3.connect(home / "stillframe.db")) as reader:
+            reader.executescript("BEGIN; SELECT count(*) FROM sessions")
+            with pytest.raises(StoreError, match="may still hold deleted text"):
+                await runtime.delete_profile("alice")
+        await runtime.delete_profile("alice")
+        assert not files_holding(home, "secret")
 
 
 async def test_a_search_over_the_index_limit_says_so(on, monkeypatch):
@@ -128,6 +168,7 @@ anyio.run(main)
 
 
 async def test_two_processes_share_one_database_and_one_session_without_a_fork(on, home, provider):
+    """S7."""
     acknowledged, config = [f"there {number}" for number in range(15)], {"memory": {"nudge_interval": 0}}
     command = [sys.executable, "-c", OTHER_PROCESS, home, json.dumps(provider.config(**config))]
     async with on(None, config) as runtime, await anyio.open_process(command, stderr=None) as other:

@@ -48,7 +48,7 @@ class Front:
         return process
 
     def await_health(self, url, process):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 240
         while process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.HTTPError):
                 if httpx.get(f"{url}/health", trust_env=False).is_success:
@@ -64,6 +64,8 @@ class Front:
 
 class HAProxy(Front):
     """The recipe in examples/, unchanged. Each replica has its own home, as on two machines."""
+
+    reads_paths = True
 
     def start(self):
         self._ports = {"a": free_port(), "b": free_port()}
@@ -91,9 +93,11 @@ class Ray(Front):
     """The documented command, unchanged."""
 
     url = "http://127.0.0.1:8000"
+    reads_paths = False
 
     def start(self):
-        assert is_isolated(), "Ray runs only under ISOLATED"
+        if not is_isolated():
+            raise RuntimeError("Ray runs only under ISOLATED")
         write(self.folder / "user/ray_bootstrap_config.yaml", "provider: {type: local}\n")  # skips the metadata probe
         self._driver = self.spawn(
             *(Path(sys.executable).with_name("serve"), "run", "stillframe.server.ray:app"),
@@ -103,6 +107,7 @@ class Ray(Front):
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_SERVE_THROUGHPUT_OPTIMIZED="1",
+            RAY_worker_niceness="0",  # at Ray's 15, a busy machine starves the replicas past their health checks
         )
         self.await_health(self.url, self._driver)
 

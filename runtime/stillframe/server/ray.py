@@ -4,22 +4,17 @@ Ray keeps the replicas alive and sends one X-Session-Id to one of them. That onl
 the store that keeps a session correct when it moves.
 """
 
-import io
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import click
 import msgspec
-from dotenv import dotenv_values
 from ray import serve
 from ray.serve.config import RequestRouterConfig
 from starlette.applications import Starlette
 
 from stillframe_actors.errors import ConfigError, StillframeError
-from stillframe_actors.files import read_text
 
-from ..cli.serve import _read_keys as read_keys
 from ..config.loader import ConfigLoader
 from ..runtime import Runtime
 from ..store.opening import is_postgres
@@ -71,8 +66,8 @@ def _replica(home: Path, profile_keys: Path | None) -> Starlette:
         raise ConfigError(
             f"{home / 'config.yaml'}: replicas need a postgresql:// URL in sessions.store, and memory.provider: postgres"
         )
-    in_home = dotenv_values(stream=io.StringIO(read_text(home / ".env") or ""))
-    api_key = os.environ.get(keys.VARIABLE) or in_home.get(keys.VARIABLE)
+    api_key = keys.find_owner_key(home)
     if not api_key and not profile_keys:
         raise ConfigError(f"set {keys.VARIABLE} in {home / '.env'}, or each replica would make up a key of its own")
-    return create_app(Runtime(home), api_key=api_key, profile_keys=read_keys(profile_keys) if profile_keys else None)
+    bound = keys.read_profile_keys(profile_keys) if profile_keys else None
+    return create_app(Runtime(home), api_key=api_key, profile_keys=bound)

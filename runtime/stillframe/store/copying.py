@@ -11,8 +11,8 @@ from stillframe_actors.profile import MEMORY_FILES
 from stillframe_actors.storage import SessionKey
 
 from ..home import list_profiles, profile_folder, profile_key
-from .memories import Memories
 from .opening import open_store
+from .profiles import ProfileStore
 from .sql import SqlStore
 
 
@@ -27,13 +27,15 @@ async def copy_home(home: Path, source: str | None, url: str) -> Copied:
     """`source` is the SQLite file, if it is not the home's own. Each session lands whole or not at all."""
     report, files = Copied(), Workers("files", 1)
     try:
-        async with open_store(home, source) as (old, _), open_store(None, url) as (new, memories):
-            assert memories
+        async with open_store(home, source) as (old, _), open_store(None, url) as (new, profiles):
+            assert profiles
             names = {profile_key(name): name for name in [None, *await files.run(list_profiles, home)]}
             for key in await old.keys():
                 await _copy_session(old, new, key, names.get(key.profile, key.profile) or "default", report)
             for profile, name in names.items():
-                await _copy_memory(profile_folder(home, name) / "memories", memories, profile, files, report)
+                if name is not None:
+                    await profiles.add_name(profile, name)
+                await _copy_memory(profile_folder(home, name) / "memories", profiles, profile, files, report)
     finally:
         await files.close(5)
     return report
@@ -56,7 +58,7 @@ async def _copy_session(old: SqlStore, new: SqlStore, key: SessionKey, profile: 
         report.not_copied.append(f"{name}: PostgreSQL has one with this ID that lacks some of its messages")
 
 
-async def _copy_memory(folder: Path, memories: Memories, profile: str, files: Workers, report: Copied) -> None:
+async def _copy_memory(folder: Path, profiles: ProfileStore, profile: str, files: Workers, report: Copied) -> None:
     for target, name in MEMORY_FILES.items():
         try:
             text = await files.run(read_text, folder / name)
@@ -65,9 +67,9 @@ async def _copy_memory(folder: Path, memories: Memories, profile: str, files: Wo
             continue
         if not text:
             continue
-        if await memories.seed(profile, target, text):
+        if await profiles.seed(profile, target, text):
             report.memory_files += 1
-        elif await memories.read(profile, target) == text:
+        elif await profiles.read(profile, target) == text:
             report.already_there += 1
         else:
             report.not_copied.append(f"{folder / name}: PostgreSQL has other text for it, which was kept")

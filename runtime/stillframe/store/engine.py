@@ -20,8 +20,8 @@ Mode = Literal["write", "snapshot", "statement"]
 class Engine(Protocol):
     """Every method blocks, and is called from the store's threads. Failures are StoreError."""
 
-    @property
-    def durable(self) -> bool: ...
+    name: str  # for messages, so it holds no password
+    durable: bool
 
     def exists(self) -> bool:
         """False if nothing was ever stored. Reads then answer without creating anything."""
@@ -40,4 +40,4 @@ class Engine(Protocol):
 
 def check_version(name: str, version: int) -> None:
     if version > SCHEMA_VERSION:
-        raise StoreError(f"{name} has format {version}, but this Stillframe reads up to {SCHEMA_VERSION}")
+        raise StoreError(f"{name} has format {version} and needs a newer Stillframe; this one reads {SCHEMA_VERSION}")

@@ -10,7 +10,7 @@ from stillframe_actors.snapshot import Snapshot
 
 from ..home import DATABASE
 from .engine import Engine
-from .memories import Memories
+from .profiles import ProfileStore
 from .sql import SqlStore
 from .sqlite import SqliteEngine
 
@@ -24,16 +24,16 @@ def is_postgres(store: str | None) -> bool:
 @asynccontextmanager
 async def open_store(
     home: Path | None, store: str | None, share: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
-) -> AsyncIterator[tuple[SqlStore, Memories | None]]:
-    """The store that `sessions.store` names, else the home's, else one in RAM. Only PostgreSQL also holds memory."""
+) -> AsyncIterator[tuple[SqlStore, ProfileStore | None]]:
+    """The store that `sessions.store` names, else the home's, else one in RAM. Only PostgreSQL holds profiles."""
     engine = _engine(home, store)
     async with AsyncExitStack() as stack:
-        sessions, memories = SqlStore(engine, share), Memories(engine) if is_postgres(store) else None
+        sessions, profiles = SqlStore(engine, share), ProfileStore(engine) if is_postgres(store) else None
         stack.push_async_callback(sessions.close)
-        if memories:
-            stack.push_async_callback(memories.close)
+        if profiles:
+            stack.push_async_callback(profiles.close)
         await sessions.open()
-        yield sessions, memories
+        yield sessions, profiles
 
 
 def _engine(home: Path | None, store: str | None) -> Engine:

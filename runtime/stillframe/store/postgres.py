@@ -72,7 +72,7 @@ class PostgresEngine:
     def __init__(self, url: str) -> None:
         self._options: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
         host, port, database = (self._options.get(key, "") for key in ("host", "port", "dbname"))
-        self._name = f"PostgreSQL at {host or 'localhost'}{port and ':'}{port}/{database}"
+        self.name = f"PostgreSQL at {host or 'localhost'}{port and ':'}{port}/{database}"
         self._clients: dict[int, _Client] = {}  # by thread
         self._ready = False
         self._down_since: float | None = None
@@ -138,14 +138,14 @@ class PostgresEngine:
         client.sql(_SESSION)
         if not self._ready:
             client.sql(_BEGIN_WRITE)
-            prepare(client.sql, self._name)
+            prepare(client.sql, self.name)
             client.sql("COMMIT")
             self._ready = True
 
     def _failure(self, error: psycopg.Error, unknown: bool) -> StoreError:
         """Only the first line: the details can quote stored text."""
         cause = (str(error) or type(error).__name__).splitlines()[0]
-        return StoreError(f"{self._name}: {cause}" + ("; the write may or may not have landed" if unknown else ""))
+        return StoreError(f"{self.name}: {cause}" + ("; the write may or may not have landed" if unknown else ""))
 
 
 def _parse(url: str) -> dict[str, Any]:

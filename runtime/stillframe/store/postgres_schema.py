@@ -25,6 +25,7 @@ CREATE TABLE requests (
     row_id bigint GENERATED ALWAYS AS IDENTITY, {_SESSION}, body bytea NOT NULL, PRIMARY KEY (session, row_id)
 );
 CREATE TABLE turns ({_SESSION}, id text, body bytea NOT NULL, PRIMARY KEY (session, id));
+CREATE TABLE profiles (profile text PRIMARY KEY, name bytea NOT NULL);
 CREATE TABLE memories (profile text, target text, body bytea NOT NULL, PRIMARY KEY (profile, target))
 """
 

@@ -25,7 +25,7 @@ from stillframe_actors.storage import (
 )
 
 from . import queries
-from .engine import Engine, Sql
+from .engine import Engine, Mode, Sql
 from .search import Search
 
 P = ParamSpec("P")
@@ -47,11 +47,11 @@ class SqlStore:
         self._checks: Batcher[Lease, bool] = Batcher(self._readers, self._check_all)
         self._erasures: Batcher[list[int], int] = Batcher(self._writer, self._erase_all)
         self._unscrubbed = False
-        self._search = Search(self._read)
+        self._search = Search(partial(self._read, "statement"))
 
     async def open(self) -> None:
         """Refuse now a database that cannot be used. One that does not exist yet is made by the first write."""
-        await self._read(lambda sql: None)
+        await self._read("statement", lambda sql: None)
 
     async def close(self) -> None:
         await self._search.close()
@@ -78,22 +78,22 @@ class SqlStore:
             await self._write(lease, queries.log, lease, requests)
 
     async def setup(self, key: SessionKey) -> Setup | None:
-        return await self._read(queries.setup, key)
+        return await self._read("statement", queries.setup, key)
 
     async def peek(self, key: SessionKey) -> Resumed | None:
-        return self._shared(await self._read(queries.resume, key, self._durable))
+        return self._shared(await self._read("snapshot", queries.resume, key, self._durable))
 
     async def turn(self, lease: Lease, turn_id: str) -> TurnRecord | None:
-        return await self._read(queries.turn, lease, turn_id)
+        return await self._read("statement", queries.turn, lease, turn_id)
 
     async def dump(self, key: SessionKey) -> Dump | None:
-        return await self._read(queries.dump, key)
+        return await self._read("snapshot", queries.dump, key)
 
     async def sessions(self, profile: str) -> list[SessionInfo]:
-        return await self._read(queries.sessions, profile, self._durable) or []
+        return await self._read("statement", queries.sessions, profile, self._durable) or []
 
     async def keys(self) -> list[SessionKey]:
-        return await self._read(queries.keys) or []
+        return await self._read("statement", queries.keys) or []
 
     async def search(self, profile: str, query: str, limit: int) -> list[SearchHit]:
         return await self._search.find(profile, query, limit)
@@ -101,7 +101,7 @@ class SqlStore:
     async def erase(self, profile: str, session_id: str | None = None) -> int:
         erased, more = 0, True
         while more:
-            rows = await self._read(queries.to_erase, profile, session_id) or []
+            rows = await self._read("statement", queries.to_erase, profile, session_id) or []
             if rows or self._unscrubbed:
                 erased += await self._erasures.submit(rows)
             more = len(rows) == queries.SESSIONS_PER_ERASURE
@@ -110,13 +110,15 @@ class SqlStore:
     def _shared(self, resumed: Resumed | None) -> Resumed | None:
         return resumed and replace(resumed, snapshot=self._share(resumed.snapshot))
 
-    async def _read(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    async def _read(
+        self, mode: Mode, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T | None:
         """None if there is no database yet."""
 
         def read() -> T | None:
             if not self._engine.exists():
                 return None
-            return self._engine.run("snapshot", partial(_decoding, lambda sql: query(sql, *args, **kwargs)))
+            return self._engine.run(mode, partial(self._decoding, lambda sql: query(sql, *args, **kwargs)))
 
         if not self._durable and not self._engine.exists():  # known without a thread
             return None
@@ -136,7 +138,7 @@ class SqlStore:
             if len(batch) > 1:
                 queries.lock(sql, [item.lease if isinstance(item, Commit) else item[0] for item in batch])
             landed = iter(queries.commit_all(sql, commits) if commits else ())
-            return [next(landed) if isinstance(item, Commit) else _outcome(item[1], sql) for item in batch]
+            return [next(landed) if isinstance(item, Commit) else self._outcome(item[1], sql) for item in batch]
 
         return self._engine.run("write", write)
 
@@ -153,17 +155,15 @@ class SqlStore:
         self._unscrubbed = False
         return [len(erased.intersection(wanted)) for wanted in batch]
 
+    def _decoding(self, query: Callable[[Sql], T], sql: Sql) -> T:
+        try:
+            return query(sql)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise StoreError(f"{self._engine.name} holds a damaged record: {error}") from error
 
-def _decoding(query: Callable[[Sql], T], sql: Sql) -> T:
-    try:
-        return query(sql)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"a stored record of this session is damaged: {error}") from error
-
-
-def _outcome(write: Callable[[Sql], object], sql: Sql) -> object:
-    """A damaged record fails its own session, not the others in the batch."""
-    try:
-        return _decoding(write, sql)
-    except StoreError as error:
-        return error
+    def _outcome(self, write: Callable[[Sql], object], sql: Sql) -> object:
+        """A damaged record fails its own session, not the others in the batch."""
+        try:
+            return self._decoding(write, sql)
+        except StoreError as error:
+            return error

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from .sqlite_schema import SCHEMA
 
 T = TypeVar("T")
 
+OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_SECONDS = 30
 RAM_PAGES = 262_144  # 1 GiB
 CHECKED_BYTES = 16 * 2**20  # a larger file would take too long to check at every start
@@ -27,8 +28,11 @@ _POSTGRES_ONLY = re.compile(r"\{[^}]*\}")
 class SqliteEngine:
     def __init__(self, path: Path | None) -> None:
         """With no path the database is in RAM, and must be used from one thread."""
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            needed = ".".join(map(str, OLDEST_SQLITE))
+            raise StoreError(f"this Python has SQLite {sqlite3.sqlite_version}, and Stillframe needs {needed} or later")
         self._path = path
-        self._name = str(path or "the session store in RAM")
+        self.name = str(path or "the session store in RAM")
         self._connections: dict[int, sqlite3.Connection] = {}  # by thread
         self.durable = path is not None
 
@@ -56,7 +60,7 @@ class SqliteEngine:
             # This waits for readers and writers, but not for another process's checkpoint.
             while self._path and self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
-                    raise StoreError(f"{self._name}-wal may still hold deleted text: another process is reading it")
+                    raise StoreError(f"{self.name}-wal may still hold deleted text: another process is reading it")
                 time.sleep(0.01)
 
     def close(self) -> None:
@@ -68,7 +72,9 @@ class SqliteEngine:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"{self._name}: {getattr(error, 'strerror', None) or error}") from error
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise self._damaged(error) from error
+            raise StoreError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from error
 
     def _connection(self) -> sqlite3.Connection:
         thread = threading.get_ident()
@@ -76,6 +82,8 @@ class SqliteEngine:
             if self._path and not self._path.exists():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._path.touch(mode=0o600)  # SQLite gives its log the same mode
+            elif self._path and not self._connections:
+                self._vet(self._path.resolve())
             connection = sqlite3.connect(
                 self._path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -92,8 +100,6 @@ class SqliteEngine:
         empty = self._is_empty(connection)
         connection.execute("PRAGMA temp_store = MEMORY")  # or a statement's journal could put text in a file
         if self._path:
-            if not self._connections and self._path.stat().st_size <= CHECKED_BYTES:
-                self._check(connection)
             _use_write_ahead_log(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         else:
@@ -105,18 +111,26 @@ class SqliteEngine:
                     for statement in SCHEMA:
                         connection.execute(statement)
 
-    def _check(self, connection: sqlite3.Connection) -> None:
-        [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+    def _vet(self, path: Path) -> None:
+        """A writer that closes folds a crash's log into the file, and a mere reader leaves a new log behind."""
+        mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, uri=True)) as connection:
+            if self._is_empty(connection) or path.stat().st_size > CHECKED_BYTES:
+                return
+            [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
         if verdict != "ok":
-            raise StoreError(f"{self._name} is damaged ({verdict.splitlines()[-1]}); restore it from a backup")
+            raise self._damaged(verdict.splitlines()[-1])
+
+    def _damaged(self, cause: object) -> StoreError:
+        return StoreError(f"{self.name} is damaged ({cause}); restore it from a backup, or move it away to start anew")
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
         tables, application, version = connection.execute(
             "SELECT (SELECT count(*) FROM sqlite_schema), * FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and application != APPLICATION_ID:
-            raise StoreError(f"{self._name} is not a Stillframe database")
-        check_version(self._name, version)
+            raise StoreError(f"{self.name} is not a Stillframe database")
+        check_version(self.name, version)
         return not tables
 
 

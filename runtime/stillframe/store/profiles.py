@@ -1,4 +1,4 @@
-"""USER.md and MEMORY.md of every profile, as rows of the PostgreSQL database."""
+"""What a home keeps in folders, as rows of the PostgreSQL database: the names of profiles, USER.md and MEMORY.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +13,12 @@ from .queries import marks
 WRITERS = 2
 WRITE_SECONDS = 60
 
+_ANY = "surrogatepass"  # any string can name a profile
+
 Edit = Callable[[str], str | None]
 
 
-class Memories:
+class ProfileStore:
     """Every turn reads its profile's memory, so reads are batched, on a thread that waits for no writer."""
 
     def __init__(self, engine: Engine) -> None:
@@ -51,8 +53,21 @@ class Memories:
         insert = "INSERT INTO memories VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"
         return bool(await self._write(lambda sql: sql(insert, (profile, target, text.encode()))))
 
+    async def add_name(self, profile: str, name: str) -> None:
+        """A profile's key can be a hash, which would not say whose sessions these are."""
+        insert, row = "INSERT INTO profiles VALUES (?, ?) ON CONFLICT DO NOTHING", (profile, name.encode(errors=_ANY))
+        await self._writers.run(self._engine.run, "statement", lambda sql: sql(insert, row))
+
+    async def names(self) -> list[str]:
+        rows = await self._writers.run(self._engine.run, "statement", lambda sql: sql("SELECT name FROM profiles", ()))
+        return [name.decode(errors=_ANY) for (name,) in rows]
+
     async def erase(self, profile: str) -> None:
-        await self._write(lambda sql: sql("DELETE FROM memories WHERE profile = ?", (profile,)))
+        def erase(sql: Sql) -> None:
+            for table in ("memories", "profiles"):
+                sql(f"DELETE FROM {table} WHERE profile = ?", (profile,))
+
+        await self._write(erase)
 
     async def _write(self, work: Callable[[Sql], object]) -> object:
         return await self._writers.run(self._engine.run, "write", work, grace=WRITE_SECONDS)
@@ -69,11 +84,11 @@ class Memories:
 class DatabaseMemory:
     """One profile's `MemoryBackend`."""
 
-    memories: Memories
+    store: ProfileStore
     profile: str
 
     async def read(self, target: Target) -> str:
-        return await self.memories.read(self.profile, target)
+        return await self.store.read(self.profile, target)
 
     async def update(self, target: Target, edit: Edit) -> None:
-        await self.memories.update(self.profile, target, edit)
+        await self.store.update(self.profile, target, edit)

@@ -1,0 +1,46 @@
+"""Two real replicas under load, through every fault of benchmarks/failover.py. No time is asserted."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support import replicas
+from tests.support.postgres import missing, program
+
+
+def require(front):
+    program("initdb")
+    if front == "haproxy":
+        program("haproxy")
+    elif not importlib.util.find_spec("ray"):
+        missing("the ray extra")
+    elif subprocess.run([program("unshare"), *replicas.ISOLATED[1:], "true"], capture_output=True).returncode:
+        missing("permission to make a network namespace, and iproute2")
+
+
+def failover(*arguments):
+    command = [sys.executable, "-m", "benchmarks.failover", *arguments]
+    with subprocess.Popen(command, cwd=replicas.ROOT, stdout=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            return json.load(process.stdout)
+        finally:
+            with suppress(ProcessLookupError):  # after a timeout, its servers would otherwise stay
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("front", ["haproxy", "ray"])
+def test_no_fault_loses_doubles_or_forks_what_was_acknowledged(front):
+    require(front)
+    report = failover("--front", front, "--sessions", "16", "--think", "0.5")
+    assert report["problems"] == []
+    assert report["turns"] > 200 and report["memory_writes"] > 50
+    moves = {fault: figures["moves"] for fault, figures in report["faults"].items()}
+    assert moves["none"] == 0, "the front gave no affinity"
+    assert moves["move"] >= 2 and moves["kill"] > 0 and moves["pause"] > 0, "a fault moved no session"
