@@ -28,12 +28,12 @@ class ActorTools:
         content: str | None = None,
         old_text: str | None = None,
     ) -> ToolOutput:
-        """Save, correct or remove a fact that should last between sessions. Keep each entry short.
+        """Keep short facts between sessions. replace and remove act on the line or sentence that old_text names.
 
         Args:
-            target: "user" for facts about the user; "memory" for your notes on their work and tools.
-            content: For add, the new entry. For replace, the text that takes the place of the line or sentence.
-            old_text: A unique part of the line or sentence to replace or remove.
+            target: user: facts about the user. memory: your own notes.
+            content: The new text.
+            old_text: A unique part of that line or sentence.
         """
         file = MEMORY_FILES[target]
         seen = call.snapshot.sources.get(file, "")
@@ -64,11 +64,7 @@ class ActorTools:
         query: Annotated[str, Meta(min_length=1, max_length=500)],
         limit: Annotated[int, Meta(ge=1, le=50)] = 10,
     ) -> str:
-        """Search past conversations with this user, including the summarised part of this one.
-
-        Args:
-            query: A few words that the message contains.
-        """
+        """Find past messages, in this and earlier conversations, that contain all the words of the query."""
         hits = [hit for store in self._peers.stores.all for hit in await store.search(call.profile.key, query, limit)]
         # A session that left the disk when storing was switched off is in both stores.
         unique = {(hit.session_id, hit.role, hit.snippet): hit for hit in hits}
@@ -84,12 +80,7 @@ class ActorTools:
         return to_json(found[:limit]) if found else "No matches."
 
     async def skill_view(self, call: Invocation, name: str, file_path: str | None = None) -> ToolOutput:
-        """Load a skill's instructions, or one of its files.
-
-        Args:
-            name: The skill's name, as listed in your prompt.
-            file_path: A file inside the skill's folder, such as references/api.md.
-        """
+        """Load a skill's instructions, or with file_path, a file in its folder."""
         try:
             skill = await self._peers.assembler(call.profile).ask(LoadSkill(name, call.context.session_id, file_path))
         except SourceError as error:

@@ -37,12 +37,7 @@ class FileTools:
         offset: Annotated[int, Meta(ge=1)] = 1,
         limit: Annotated[int, Meta(ge=1, le=2000)] = 500,
     ) -> str:
-        """Read a text file in the working folder. Each line is shown as NUMBER|text.
-
-        Args:
-            offset: The first line to show.
-            limit: How many lines to show.
-        """
+        """Read `limit` lines of a text file, from line `offset`. Each is shown as NUMBER|text."""
         with _explained(path):
             text = _read(Workspace(call, self._home).resolve(path), path).removeprefix(_BOM)
         if not text:
@@ -63,7 +58,7 @@ class FileTools:
         return "\n".join(shown)
 
     def write_file(self, call: Invocation, path: str, content: str) -> str:
-        """Create a file in the working folder, or replace all of one. To change part of a file, use patch."""
+        """Create a file, or replace all of one."""
         with _explained(path), self._writing:
             real = Workspace(call, self._home).resolve(path)
             old = _read(real, path) if os.path.lexists(real) else ""
@@ -72,11 +67,7 @@ class FileTools:
         return f"Wrote {size:,} bytes to {path}."
 
     def patch(self, call: Invocation, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
-        """Replace some text in a file in the working folder.
-
-        Args:
-            old_string: The exact text to replace, without line numbers. It must occur once, unless replace_all is set.
-        """
+        """Replace text in a file. old_string must match exactly, and only once unless replace_all is set."""
         if not old_string:
             raise ToolError("old_string is empty. To create a file, use write_file.")
         with _explained(path), self._writing:
@@ -103,12 +94,10 @@ class FileTools:
         file_glob: Annotated[str, Meta(max_length=2000)] = "*",
         limit: Annotated[int, Meta(ge=1, le=500)] = 50,
     ) -> str:
-        """Search the text of files in the working folder, or find files by name.
+        """Search inside files, or find files by name.
 
         Args:
-            pattern: For content, a regular expression (RE2; start with (?i) to ignore case). For files, a glob.
-            path: The folder or file to search.
-            file_glob: Search only files whose name matches, such as *.py.
+            pattern: A regular expression for content; a glob for files.
         """
         with _explained(path):
             workspace = Workspace(call, self._home)

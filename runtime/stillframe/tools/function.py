@@ -52,10 +52,7 @@ class FunctionTool:
         return self._needs_approval(settings)
 
     async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
-        try:
-            given = msgspec.structs.asdict(self._decoder.decode(arguments.strip() or "{}"))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise ToolError(f"Invalid arguments: {error}. The call was not run.") from None
+        given = msgspec.structs.asdict(decode_arguments(self._decoder, arguments))
         for name, kind in self._supplied.items():
             given[name] = invocation if kind is Invocation else invocation.context
         call = partial(self._function, **given)
@@ -68,6 +65,13 @@ class FunctionTool:
         if isinstance(result, ToolOutput):
             return result
         return ToolOutput(result if isinstance(result, str) else to_json(result))
+
+
+def decode_arguments(decoder: msgspec.json.Decoder[Any], arguments: str) -> Any:
+    try:
+        return decoder.decode(arguments.strip() or "{}")
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ToolError(f"Invalid arguments: {error}. The call was not run.") from None
 
 
 def to_json(value: object) -> str:
@@ -112,11 +116,20 @@ def _describe(name: str, arguments: type, docstring: str) -> ToolSpec:
     del schema["title"]
     if components or nested:
         schema["$defs"] = components | nested
+    schema["properties"] = {name: _without_null(value) for name, value in schema["properties"].items()}
     parsed = docstring_parser.parse(docstring)
     for parameter in parsed.params:
         if parameter.description and parameter.arg_name in schema["properties"]:
             schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
     return ToolSpec(name, (parsed.description or "").strip(), to_json(schema))
+
+
+def _without_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """For `X | None = None`, leaving the argument out says the same as null, and every prompt is shorter."""
+    kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
+    if len(kinds) != 1 or schema.get("default", ...) is not None:
+        return schema
+    return {key: value for key, value in (kinds[0] | schema).items() if key not in ("anyOf", "default")}
 
 
 def _from_json(kind: Any, value: object) -> object:

@@ -45,14 +45,13 @@ class Terminal:
         self,
         call: Invocation,
         command: str,
-        timeout: Annotated[float, Meta(gt=0)] = 120,
+        timeout: Annotated[float, Meta(gt=0)] = 120,  # noqa: ASYNC109 (the model's argument)
         workdir: str = ".",
     ) -> ToolOutput:
-        """Run a shell command and return its output. It gets no input, and nothing that it starts outlives it.
+        """Run a command in a new shell, with no input. Background jobs end with it.
 
         Args:
-            timeout: Seconds after which it is killed.
-            workdir: Where to run it, inside the working folder. No directory or variable carries over between calls.
+            timeout: In seconds.
         """
         output = _Output(min(OUTPUT_BYTES, call.result_chars * 3 // 4))
         started: list[subprocess.Popen[bytes]] = []  # so that a cancel during the start still finds the process

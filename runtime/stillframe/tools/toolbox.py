@@ -21,6 +21,8 @@ from stillframe_actors.tools import Tool, Toolset
 from .builtin import ActorTools
 from .files import FileTools
 from .function import FunctionTool
+from .mcp.server import RemoteTool
+from .mcp.servers import Servers
 from .terminal import Terminal
 
 
@@ -42,6 +44,7 @@ class RuntimeToolbox:
             FunctionTool(builtin.session_search, workers),
         ]
         self._skill_view = FunctionTool(builtin.skill_view, workers)
+        self._servers = Servers(tasks, workers, peers.clock)
         self._toolset = lru_cache(maxsize=256)(self._combine)
         names = Counter(tool.spec.name for tool in (*self._hosts, *self._local, *self._memory, self._skill_view))
         if taken := [name for name, count in names.items() if count > 1]:
@@ -59,10 +62,15 @@ class RuntimeToolbox:
         if setup.transient and setup.transient.bare:
             return Toolset(())
         memory = settings.memory.memory_enabled and not setup.transient
-        return self._toolset(memory, skills, bool(setup.cwd), (), ())
+        remote, notices = await self._servers.select(profile, settings, exact, frozen)
+        return self._toolset(memory, skills, bool(setup.cwd), remote, notices)
+
+    def forget(self, profile: Profile) -> None:
+        """Stop the MCP servers that only this profile used."""
+        self._servers.forget(profile)
 
     def _combine(
-        self, memory: bool, skills: bool, cwd: bool, remote: tuple[Tool, ...], notices: tuple[Notice, ...]
+        self, memory: bool, skills: bool, cwd: bool, remote: tuple[RemoteTool, ...], notices: tuple[Notice, ...]
     ) -> Toolset:
         tools: list[Tool] = [*remote, *self._hosts]  # the host's function wins a clash of names
         if memory:
@@ -77,8 +85,8 @@ class RuntimeToolbox:
 def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:
     files = FileTools(home)
     reading: dict[str, Callable[..., Any]] = {"read_file": files.read_file, "search_files": files.search_files}
-    known = {**reading, "write_file": files.write_file, "patch": files.patch}
-    known["terminal"] = Terminal(home, workers).terminal
+    writing: dict[str, Callable[..., Any]] = {"write_file": files.write_file, "patch": files.patch}
+    known = {**reading, **writing, "terminal": Terminal(home, workers).terminal}
     tools = []
     for name in enabled:
         if not isinstance(name, str) or name not in known:

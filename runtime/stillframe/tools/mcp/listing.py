@@ -1,0 +1,74 @@
+"""From what a server lists to what a model is offered. No I/O."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+from stillframe_actors.events import Notice
+from stillframe_actors.snapshot import ToolSpec
+from stillframe_actors.text import clean, digest, shorten
+
+from ..function import to_json
+from .config import ServerConfig, notice
+
+MAX_TOOLS = 1000
+DESCRIPTION_CHARS = 10_000
+SCHEMA_CHARS = 100_000
+
+_NAME_CHARS = 64  # the most that every provider takes
+
+
+class Listed(Struct, frozen=True):
+    """A tool as its server describes it."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    read_only: bool
+
+
+class Offer(Struct, frozen=True):
+    spec: ToolSpec
+    remote_name: str
+    read_only: bool
+
+
+def prefix(server: str) -> str:
+    """No server's prefix starts another's, so a frozen tool's name says whose it is."""
+    return f"mcp__{_fit(server, re.sub(r'[^a-zA-Z0-9-]+', '_', server).strip('_'), 24)}__"
+
+
+def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer], tuple[Notice, ...]]:
+    """By the name that the model sees, in an order that does not depend on the server's."""
+    found, start = {}, prefix(config.name)
+    problems = [
+        f"tools.{key} names {pattern!r}, but there is no such tool"
+        for key, patterns in (("include", config.include), ("exclude", config.exclude))
+        for pattern in patterns
+        if not any(fnmatchcase(tool.name, pattern) for tool in listed)
+    ]
+    for tool in sorted(listed, key=lambda tool: tool.name):
+        if not _matches(tool.name, config.include or ("*",)) or _matches(tool.name, config.exclude):
+            continue
+        name = start + _fit(tool.name, re.sub(r"[^a-zA-Z0-9_-]", "_", tool.name), _NAME_CHARS - len(start))
+        schema = clean(to_json({"type": "object", "properties": {}} | tool.schema))  # providers insist on both keys
+        if len(schema) > SCHEMA_CHARS:
+            problems.append(f"{name} is left out: its schema is over {SCHEMA_CHARS:,} characters")
+            continue
+        if len(tool.description) > DESCRIPTION_CHARS:
+            problems.append(f"the description of {name} was cut to {DESCRIPTION_CHARS:,} characters")
+        description = clean(shorten(tool.description, DESCRIPTION_CHARS, "this description")).strip()
+        found[name] = Offer(ToolSpec(name, description, schema), tool.name, tool.read_only)
+    return found, tuple(notice(config.name, problem) for problem in problems)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _fit(name: str, safe: str, room: int) -> str:
+    """A name that had to change gets a digest, which keeps it apart from others that changed alike."""
+    return name if safe == name and len(name) <= room else f"{safe[: room - 7]}-{digest(clean(name))[:6]}"
