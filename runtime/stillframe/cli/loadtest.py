@@ -3,8 +3,11 @@
 import math
 import os
 import re
+import textwrap
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +24,13 @@ from stillframe_actors.errors import UsageError
 from ..loadtest import runs, stage, tables
 from ..loadtest.replay import replay
 from ..loadtest.results import Report, WorkloadReport
-from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, read_scenario
+from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
 from ..loadtest.targets import Server
 from .common import echo_json, home_option, json_option, locate, printable, profile_option
 
 MAX_SWEEP = 64
 INTERRUPTED = 130
+LOG_SECONDS = 10
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOR_TRACES = {"trace", "capacity", "ttl", "block_tokens"}
@@ -54,6 +58,10 @@ class _Sweep(click.ParamType[list[float]]):
         return found
 
 
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def _scenario_options(function: Callable[..., None]) -> Callable[..., None]:
     """A flag for each described field of the scenario, which also checks the value."""
     schema = msgspec.json.schema(Scenario)["$defs"]["Scenario"]["properties"]
@@ -63,8 +71,8 @@ def _scenario_options(function: Callable[..., None]) -> Callable[..., None]:
             choices = click.Choice(kind["enum"]) if "enum" in kind else None
             default = "" if field["default"] is None else f" Default: {field['default']}."
             metavar = None if choices else "NAME" if kind["type"] == "string" else "N"
-            flag = f"--{name.replace('_', '-')}"
-            function = click.option(flag, type=choices, metavar=metavar, help=kind["description"] + default)(function)
+            option = click.option(_flag(name), type=choices, metavar=metavar, help=kind["description"] + default)
+            function = option(function)
     return function
 
 
@@ -110,8 +118,8 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     """Measure hit rate, latency and cost for a workload, on the simulator unless --base-url is given."""
     given = {name for name in flags if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     _refuse_unused(given)
-    for name in ("html", "receipts"):
-        _check_writable(flags[name], [flags["trace"], flags["scenario"]])
+    _check_writable(flags["receipts"], [flags["scenario"]])
+    _check_writable(flags["html"], [flags["trace"], flags["scenario"], flags["receipts"]])
     capacities = [value for values in flags["capacity"] for value in values]
     report = _replay(flags, capacities) if flags["trace"] else _play(flags, given, capacities)
     if flags["as_json"]:
@@ -123,8 +131,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     if flags["html"]:
         from ..loadtest.page import render_page
 
-        with _file_errors():
-            flags["html"].write_text(render_page(report), encoding="utf-8", errors="replace")
+        flags["html"].write_text(render_page(report), encoding="utf-8", errors="replace")
     if report.interrupted:
         ctx.exit(INTERRUPTED)
     _judge(report, flags["min_hit_rate"])
@@ -135,7 +142,6 @@ def _refuse_unused(given: set[str]) -> None:
     rules = [
         (given - _FOR_TRACES - _FOR_BOTH, "trace" in given, "does not apply to --trace"),
         ({"ttl"}, "trace" not in given, "is for --trace; a workload takes --cache-ttl"),
-        ({"home", "profile"}, "from_home" not in given, "needs --from-home"),
         ({"budget", "api_key_env"}, "base_url" not in given, "needs --base-url"),
         ({"capacity", "block_tokens"}, "base_url" in given, "does not apply to --base-url"),
         ({"on_drift", "cache_ttl"}, "compare" in given, "does not apply to --compare, which tries each value"),
@@ -143,15 +149,15 @@ def _refuse_unused(given: set[str]) -> None:
     ]
     for names, applies, reason in rules:
         if applies and names & given:
-            raise UsageError(f"--{min(names & given).replace('_', '-')} {reason}")
+            raise UsageError(f"{_flag(min(names & given))} {reason}")
 
 
-def _check_writable(path: Path | None, inputs: list[Path | None]) -> None:
+def _check_writable(path: Path | None, others: list[Path | None]) -> None:
     """Before the run, so that a typing mistake does not cost its results."""
     if path and not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
         raise UsageError(f"{path} cannot be written: its folder is missing, or it is read-only")
-    if path and any(path.resolve() == other.resolve() for other in inputs if other):
-        raise UsageError(f"{path} is also an input, and would be overwritten")
+    if path and any(path.resolve() == other.resolve() for other in others if other):
+        raise UsageError(f"{path} is given twice, and would be overwritten")
 
 
 def _replay(flags: dict[str, Any], capacities: list[float]) -> Report:
@@ -167,9 +173,13 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
     material = stage.Material()
     if "from_home" in given:
         material = stage.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
+    elif flags["home"] or flags["profile"]:
+        material = stage.Material(notices=("the prompts were generated; add --from-home to use those of your home",))
     values = (LIVE_DEFAULTS if server else {}) | material.defaults
     values |= read_scenario(flags["scenario"]) if flags["scenario"] else {}
-    values |= {name: flags[name] for name in given & set(Scenario.__struct_fields__)}
+    for name in sorted(given & set(Scenario.__struct_fields__)):
+        convert({name: flags[name]}, Scenario, spelling=_flag)
+        values[name] = flags[name]
     if len(capacities) > 1:
         raise UsageError("a workload takes one --capacity; a sweep is for --trace")
     if capacities or flags["block_tokens"]:
@@ -178,17 +188,16 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
     scenario = build_scenario(values)
     scenarios = runs.variants(scenario) if flags["compare"] else [scenario]
     turns = scenario.total_turns * len(scenarios)
-    with _file_errors():
-        if server and not server.loopback:
-            with _progress("Estimating", turns) as advance:
-                estimate = runs.run_all(scenarios, material, None, advance)
-            _check_budget(estimate, server.budget)
-        if server and "model" not in values:
-            raise UsageError("--base-url needs --model, the name that the server knows it by")
-        if flags["receipts"]:
-            flags["receipts"].write_bytes(b"")
-        with _progress("Turns", turns) as advance:
-            return runs.run_all(scenarios, material, server, advance, flags["receipts"])
+    if server and not server.loopback:
+        with _progress("Estimating", turns) as advance:
+            estimate = runs.run_all(scenarios, material, None, advance)
+        _check_budget(estimate, server.budget)
+    if server and "model" not in values:
+        raise UsageError("--base-url needs --model, the name that the server knows it by")
+    if flags["receipts"]:
+        flags["receipts"].write_bytes(b"")
+    with _progress("Turns", turns) as advance:
+        return runs.run_all(scenarios, material, server, advance, flags["receipts"])
 
 
 def _check_budget(estimate: WorkloadReport, budget: int | None) -> None:
@@ -226,8 +235,9 @@ def _show(report: Report) -> None:
     for title, columns, rows in tables.tables(report):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, column in enumerate(columns):
-            widest = max(len(word) for word in [*column.split(), *(row[index] for row in rows)])
-            table.add_column(column, justify="right" if index else "left", min_width=widest, overflow="fold")
+            width = max(len("hit rate"), *(len(row[index]) for row in rows))  # headings wrap, to fit 80 columns
+            heading = "\n".join(textwrap.wrap(column, width, break_long_words=False))
+            table.add_column(heading, justify="right" if index else "left", min_width=width, overflow="fold")
         for row in rows:
             table.add_row(*row)
         console.print(f"\n{title}", style="bold")
@@ -236,16 +246,20 @@ def _show(report: Report) -> None:
 
 @contextmanager
 def _progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and an occasional line in a log."""
     console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(label, total=total)
-        yield lambda: progress.advance(task)
+    if console.is_terminal:
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, console=console, transient=True) as progress:
+            yield partial(progress.advance, progress.add_task(label, total=total))
+        return
+    done, logged = 0, time.monotonic()
 
+    def advance() -> None:
+        nonlocal done, logged
+        done += 1
+        if time.monotonic() - logged >= LOG_SECONDS:
+            logged = time.monotonic()
+            click.echo(f"{label}: {done:,}" + (f" of {total:,}" if total else ""), err=True)
 
-@contextmanager
-def _file_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise click.ClickException(printable(f"{error.filename or 'a file'}: {error.strerror}")) from error
+    yield advance

@@ -8,8 +8,8 @@ import anyio
 import msgspec
 
 from stillframe_actors.clock import Clock, SystemClock
-from stillframe_actors.errors import StillframeError
-from stillframe_actors.events import Event, Rebuilt, RequestFinished
+from stillframe_actors.errors import MemoryWriteError, StillframeError
+from stillframe_actors.events import Event, Rebuilt, RequestFinished, ToolFinished, TurnFinished
 from stillframe_actors.storage import SessionKey
 
 from ..runtime import Runtime, system_of
@@ -19,6 +19,7 @@ from .tally import Tally
 from .workload import Turn
 
 HOPELESS = 3  # turns that fail before any has been answered
+CENSUSES = 50  # of resident sessions in a run; each one visits them all
 
 
 class Driver:
@@ -36,6 +37,7 @@ class Driver:
         self._clock: Clock = SystemClock() if server else SimulatedClock()
         self._unlogged: list[bytes] = []
         self._scope = anyio.CancelScope()
+        self._census_turns = max(self._scenario.total_turns // CENSUSES, 1)
 
     async def run(self) -> None:
         scenario, tally, server = self._scenario, self._tally, self._server
@@ -76,16 +78,22 @@ class Driver:
                 await system_of(runtime).profiles.writers.run(stage.edit_by_hand, *edit)
                 tally.hand_edits += 1
             session = await runtime.session(turn.session, profile=turn.profile)
-            reply = await session.send(turn.text)
-            now = self._clock.now()
-            if turn.ticket and self._server:  # a real model cannot be made to call the tool
-                await runtime.memory(turn.profile).replace("memory", workload.TASK, workload.task_entry(turn.ticket))
-            tally.memory_writes += bool(turn.ticket)
-            tally.turn(reply, tally.start + turn.due, now)
+            wrote = False
+            async with session.stream(turn.text) as events:
+                async for event in events:
+                    if isinstance(event, ToolFinished) and event.name == "memory" and not event.is_error:
+                        wrote = True
+                    elif isinstance(event, TurnFinished):
+                        tally.turn(event.reply, tally.start + turn.due, self._clock.now())
+            if turn.ticket and self._server and not wrote:  # a real model cannot be made to call the tool
+                wrote = await _write_for_the_agent(runtime, turn)
+            tally.memory_writes += wrote
         except StillframeError as error:
             tally.failure(str(error))
             if not tally.turns and tally.failed_turns >= HOPELESS:
                 self._scope.cancel()
+        if (self._scenario.total_turns - tally.turns - tally.failed_turns) % self._census_turns == 0:
+            tally.resident_sessions = max(tally.resident_sessions, system_of(runtime).sessions.statistics().actors)
         self._progress()
 
     def _observe(self, session: SessionKey, event: Event) -> None:
@@ -106,3 +114,12 @@ class Driver:
         if self._log and self._unlogged:
             lines, self._unlogged = self._unlogged, []
             await self._log(b"".join(lines))
+
+
+async def _write_for_the_agent(runtime: Runtime, turn: Turn) -> bool:
+    """False if memory is off, or the model has itself rewritten the entry."""
+    try:
+        await runtime.memory(turn.profile).replace("memory", workload.TASK, workload.task_entry(turn.ticket))
+    except MemoryWriteError:
+        return False
+    return True

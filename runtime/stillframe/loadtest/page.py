@@ -34,7 +34,7 @@ svg { display: block; margin-top: 1.5em }
 <tr>{% for column in table.columns %}<th>{{ column }}</th>{% endfor %}</tr>
 {% for row in table.rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
 </table></section>
-{% if loop.first %}{% for plot in plots %}{{ plot.svg | safe }}{% endfor %}{% endif %}
+{% if loop.first %}{% for plot in plots %}{{ plot | safe }}{% endfor %}{% endif %}
 {% endfor %}
 {% if scenario %}<h2>Scenario</h2><pre>{{ scenario }}</pre>{% endif %}
 </html>

@@ -1,39 +1,35 @@
 """A report's plots, as SVG that needs no script, font or style sheet."""
 
 import math
+import typing
 from collections.abc import Sequence
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 import leather
 
 from .results import Replay, Report, Run, WorkloadReport
+from .scenario import Policy
 
 WIDTH, HEIGHT = 860, 420
+LABEL_WIDTH, LABEL_HEIGHT = 175, 17
 
 # Okabe and Ito's palette, which stays distinct to colour-blind readers.
 _COLOURS = ("#0072b2", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#56b4e9", "#000000", "#999999")
 _PALE = ("#8fc3e0", "#8fd9c4", "#f5d48a", "#f0b183")
-_POLICIES = ("hold", "notify", "rebuild_when_cold", "rebuild")
 
 
-class Plot(NamedTuple):
-    title: str
-    svg: str
-
-
-def plots(report: Report) -> list[Plot]:
+def plots(report: Report) -> list[str]:
     label = " (simulated)" if report.simulated else ""
     charts = {"Token hit rate over time": _hit_rate(report.runs)}
     if isinstance(report, WorkloadReport):
         charts = {"Cost against staleness": _cost(report.runs), **charts, "Time to first token": _latency(report.runs)}
-    return [Plot(title + label, _svg(chart, title + label)) for title, chart in charts.items() if chart]
+    return [_svg(chart, title + label) for title, chart in charts.items() if chart]
 
 
 def _colour(run: Run | Replay, index: int) -> str:
     if isinstance(run, Replay):
         return _COLOURS[index % len(_COLOURS)]
-    return (_COLOURS if run.cache_ttl == "1h" else _PALE)[_POLICIES.index(run.on_drift)]
+    return (_COLOURS if run.cache_ttl == "1h" else _PALE)[typing.get_args(Policy).index(run.on_drift)]
 
 
 def _hit_rate(runs: Sequence[Run | Replay]) -> leather.Chart | None:
@@ -43,7 +39,7 @@ def _hit_rate(runs: Sequence[Run | Replay]) -> leather.Chart | None:
     end = max(run.timeline[-1].seconds for run in shown)
     unit, name = (3600, "Hours") if end > 10_800 else (60, "Minutes") if end > 180 else (1, "Seconds")
     chart = _chart(name, end / unit, "Token hit rate, %", 100)
-    for index, run in enumerate(shown):
+    for index, run in reversed(list(enumerate(shown))):  # so that the first is drawn on top
         points = [(part.seconds / unit, part.token_hit_rate * 100) for part in run.timeline]
         if len(points) > 1:
             chart.add_line(points, name=run.name, stroke_color=_colour(run, index))
@@ -59,11 +55,33 @@ def _cost(runs: list[Run]) -> leather.Chart | None:
     priced = all(run.cost is not None for run in shown)
     costs = [(run.cost or 0) if priced else (run.input_tokens - run.cache_read_tokens) / 1000 for run in shown]
     name = "Cost, US dollars" if priced else "Uncached input, thousand tokens"
-    chart = _chart("Turns answered from stale memory, %", 100, name, max(costs) * 1.05)
-    for run, cost in zip(shown, costs, strict=True):
-        point = 100 * run.stale_turns / run.turns, float(cost)
-        chart.add_dots([point], name=run.name, fill_color=_colour(run, 0), radius=7)
+    points = [(100 * run.stale_turns / run.turns, float(cost)) for run, cost in zip(shown, costs, strict=True)]
+    room_for_labels = min(max(stale for stale, _ in points) * 1.4, 100) or 100
+    chart = _chart("Turns answered from stale memory, %", room_for_labels, name, max(costs) * 1.1)
+    chart.add_series(leather.Series(points), _NamedDots(shown))
     return chart
+
+
+class _NamedDots(leather.Dots):  # type: ignore[misc]
+    """Policies often cost the same. With a legend, one dot would hide the other; here each keeps its name."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        super().__init__(lambda dot: _colour(runs[dot.i], 0), radius=6)
+        self._names = [run.name for run in runs]
+
+    def to_svg(self, width: float, *rest: object) -> ElementTree.Element:
+        group: ElementTree.Element = super().to_svg(width, *rest)
+        dots = [(float(dot.attrib["cy"]), float(dot.attrib["cx"])) for dot in group]
+        labels: list[tuple[float, float]] = []
+        for (y, x), name in sorted(zip(dots, self._names, strict=True)):
+            side = 1 if x + LABEL_WIDTH < width else -1
+            middle = x + side * LABEL_WIDTH / 2
+            row = max([y, *(other + LABEL_HEIGHT for other, at in labels if abs(at - middle) < LABEL_WIDTH)])
+            labels.append((row, middle))
+            ElementTree.SubElement(group, "path", d=f"M{x + side * 7} {y}L{x + side * 24} {row}", stroke="#888")
+            place = {"x": str(x + side * 27), "y": str(row + 5), "text-anchor": "start" if side > 0 else "end"}
+            ElementTree.SubElement(group, "text", place).text = name
+        return group
 
 
 def _latency(runs: list[Run]) -> leather.Chart | None:

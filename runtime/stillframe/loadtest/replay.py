@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stillframe_actors.errors import SourceError
 
+from ..simulator import BlockLRU
 from .results import Replay, TraceReport
 from .timeline import Timeline
 from .traces import Request, read_trace
@@ -16,20 +17,12 @@ class _BlockCache:
     """A request reads its longest cached prefix and touches its blocks in order. Then the cache evicts."""
 
     def __init__(self, capacity: float, ttl: float) -> None:
-        self._capacity, self._ttl = capacity, ttl
-        self._used: OrderedDict[Hashable, float] = OrderedDict()  # the least recently used first
+        self._blocks = BlockLRU(None if capacity == math.inf else int(capacity), ttl)
 
     def serve(self, request: Request, now: float) -> int:
-        used = self._used
-        while used and now - next(iter(used.values())) > self._ttl:
-            used.popitem(last=False)
         keys: Sequence[Hashable] = [(request.scope, b) for b in request.blocks] if request.scope else request.blocks
-        held = next((index for index, key in enumerate(keys) if key not in used), len(keys))
-        for key in keys:
-            used[key] = now
-            used.move_to_end(key)
-        while len(used) > self._capacity:
-            used.popitem(last=False)
+        held = self._blocks.match(keys, now)
+        self._blocks.store(keys, now)
         return min(held * request.block_tokens, request.input_tokens)
 
 

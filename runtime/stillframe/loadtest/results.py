@@ -45,6 +45,7 @@ class Run(Struct, frozen=True, kw_only=True):
     memory_writes: int
     hand_edits: int
     restarts: int
+    peak_resident_sessions: int
     seconds: float
     first_token_hit_seconds: Latency | None
     first_token_miss_seconds: Latency | None

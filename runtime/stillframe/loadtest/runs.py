@@ -62,6 +62,9 @@ def run_all(
         notices.append(f"no price is known for {scenarios[0].model}, so runs are ranked by uncached input tokens")
     if server and scenarios[0].tool_calls:
         notices.append("on a real server the model decides when to call a tool, so tool_calls only offers one")
+    outcomes = {(run.on_drift, run.cost, run.cache_read_tokens) for run in runs if run.turns}
+    if 0 < len(outcomes) * 2 == len(runs):
+        notices.append(f"cache_ttl made no difference to {scenarios[0].model} on this workload")
     return WorkloadReport(
         simulated=server is None or any(tally.simulated for tally in tallies),
         token_hit_rate=runs[0].token_hit_rate if runs else None,

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -104,11 +104,11 @@ def check_keys(values: Mapping[Any, Any], known: tuple[str, ...], where: str) ->
             raise ConfigError(f"{where}: unknown key {key!r}; {hint}")
 
 
-def convert(values: Mapping[str, Any], kind: type[T], where: str = "") -> T:
+def convert(values: Mapping[str, Any], kind: type[T], where: str = "", spelling: Callable[[str], str] = str) -> T:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         key = re.sub(r"[\[`].*", "", key)
-        given = f"{key} is {str(values[key])[:40]!r}: " if key in values else ""
+        given = f"{spelling(key)} is {str(values[key])[:40]!r}: " if key in values else ""
         raise ConfigError(f"{where}{given}{problem[0].lower()}{problem[1:]}") from None

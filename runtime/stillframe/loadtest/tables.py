@@ -16,9 +16,14 @@ def headline(report: Report) -> str:
         text = f"{report.trace} ({report.format}): {report.requests:,} requests, {report.input_tokens:,} input tokens"
     else:
         scenario, seconds = report.scenario, max((run.seconds for run in report.runs), default=0)
-        span = f"{seconds / 3600:,.1f} h" if seconds >= 3600 else f"{seconds:,.0f} s"
-        text = f"{scenario.model}: {scenario.sessions:,} sessions of {scenario.turns:,} turns over {span}"
+        text = f"{scenario.model}: {scenario.sessions:,} sessions of {scenario.turns:,} turns over {_span(seconds)}"
     return f"{'Simulated' if report.simulated else 'Measured'}. {text}"
+
+
+def _span(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 180 else f"{seconds:.0f} s"
 
 
 def warnings(report: Report) -> list[str]:
@@ -32,15 +37,16 @@ def warnings(report: Report) -> list[str]:
 def tables(report: Report) -> list[Table]:
     label = " (simulated)" if report.simulated else ""
     if isinstance(report, TraceReport):
-        rows = [[run.name, percent(run.token_hit_rate, 2), f"{run.cache_read_tokens:,}"] for run in report.runs]
+        rows = [[run.name, _percent(run.token_hit_rate, 2), f"{run.cache_read_tokens:,}"] for run in report.runs]
         return [Table(f"Cache{label}", ["Capacity, TTL", "Token hit rate", "Tokens read"], rows)]
     runs = report.runs
+    cents = all((run.cost or 0) >= 1 for run in runs)
     causes = sorted({cause for run in runs for cause in run.misses})
     found = [
         Table(
             f"Cost and cache{', the cheapest first' if len(runs) > 1 else ''}{label}",
             ["Policy, TTL", "Cost", "Token hit rate", "Reusable read", "Summary hit rate", "Stale turns"],
-            [_overview(run) for run in runs],
+            [_overview(run, 2 if cents else 4) for run in runs],
         ),
         Table(
             f"Misses by cause{label}",
@@ -68,15 +74,15 @@ def tables(report: Report) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def percent(rate: float | None, digits: int = 1) -> str:
+def _percent(rate: float | None, digits: int = 1) -> str:
     return "-" if rate is None else f"{rate:.{digits}%}"
 
 
-def _overview(run: Run) -> list[str]:
+def _overview(run: Run, digits: int) -> list[str]:
     return [
         run.name if run.complete else f"{run.name} (partial)",
-        "-" if run.cost is None else f"${run.cost:,.{2 if run.cost >= 1 else 4}f}",
-        *map(percent, (run.token_hit_rate, run.reusable_read_rate, run.summary_hit_rate)),
+        "-" if run.cost is None else f"${run.cost:,.{digits}f}",
+        *map(_percent, (run.token_hit_rate, run.reusable_read_rate, run.summary_hit_rate)),
         f"{run.stale_turns:,} of {run.turns:,}",
     ]
 

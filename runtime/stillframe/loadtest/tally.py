@@ -33,7 +33,7 @@ class Tally:
         self.scenario = scenario
         self.start = self.seconds = 0.0
         self.turns = self.stale_turns = self.failed_turns = 0
-        self.memory_writes = self.hand_edits = self.restarts = 0
+        self.memory_writes = self.hand_edits = self.restarts = self.resident_sessions = 0
         self.input_tokens = self.output_tokens = self.written_tokens = self.unreported = 0
         self.simulated = False
         self.notices: dict[str, None] = {}
@@ -118,6 +118,7 @@ class Tally:
             memory_writes=self.memory_writes,
             hand_edits=self.hand_edits,
             restarts=self.restarts,
+            peak_resident_sessions=self.resident_sessions,
             seconds=self.seconds,
             first_token_hit_seconds=Latency.of(self._seconds["hit"]),
             first_token_miss_seconds=Latency.of(self._seconds["miss"]),
