@@ -125,7 +125,8 @@ class Prompt(Struct, frozen=True):
     def encode(self, encode: Callable[[StoredMessage], bytes]) -> list[bytes]:
         """One item for each message. Committed messages are encoded once and kept."""
         wire = self.context.wire
-        wire.extend(map(encode, self.context.messages[len(wire) : self.length]))
+        for message in self.context.messages[len(wire) : self.length]:
+            wire.append(bytes(memoryview(encode(message))))  # a copy, since orjson's own bytes take 4 KiB at least
         return wire[: self.length] + [encode(message) for message in self.extra]
 
 

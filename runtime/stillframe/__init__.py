@@ -7,60 +7,20 @@ async with Runtime(home="my-home") as runtime:
 The public surface is the names below and the modules `events`, `hooks`, `testing` and `server`.
 """
 
-from stillframe_actors.drift import Drift
-from stillframe_actors.errors import (
-    ClosedError,
-    CompressionError,
-    ConfigError,
-    ContextOverflowError,
-    MemoryWriteError,
-    OverloadedError,
-    ProviderError,
-    SessionNotFoundError,
-    SourceError,
-    StillframeError,
-    StoreError,
-    SupersededError,
-    ToolError,
-    TurnConflictError,
-    UsageError,
-)
-from stillframe_actors.events import Reply
-from stillframe_actors.receipts import Receipt, Usage
-from stillframe_actors.storage import SessionInfo
-from stillframe_actors.tools import ToolContext
-from stillframe_actors.transcript import Image, Message, ToolCall
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from .memory import Memory
-from .runtime import Runtime
-from .session import Session
+if TYPE_CHECKING:
+    from ._exports import *  # noqa: F403
+else:  # loaded on first use, so that `stillframe --help` need not wait for the runtime
 
-__all__ = [
-    "ClosedError",
-    "CompressionError",
-    "ConfigError",
-    "ContextOverflowError",
-    "Drift",
-    "Image",
-    "Memory",
-    "MemoryWriteError",
-    "Message",
-    "OverloadedError",
-    "ProviderError",
-    "Receipt",
-    "Reply",
-    "Runtime",
-    "Session",
-    "SessionInfo",
-    "SessionNotFoundError",
-    "SourceError",
-    "StillframeError",
-    "StoreError",
-    "SupersededError",
-    "ToolCall",
-    "ToolContext",
-    "ToolError",
-    "TurnConflictError",
-    "Usage",
-    "UsageError",
-]
+    def __getattr__(name: str) -> object:
+        if name[:1].isupper() or name == "__all__":  # any other name is a submodule, or nothing
+            exports = import_module("._exports", __name__)
+            globals().update({key: getattr(exports, key) for key in (*exports.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return list(__getattr__("__all__"))

@@ -2,7 +2,7 @@
 
 import contextvars
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -62,7 +62,10 @@ class Directory(Generic[K]):
 
     async def stop(self, where: Callable[[K], bool] = lambda key: True) -> None:
         """Stop these actors, busy or not. They come back on demand unless the directory is closed."""
-        cells = [self._cells.pop(key) for key in list(self._cells) if where(key)]
+        await self.stop_each([key for key in self._cells if where(key)])
+
+    async def stop_each(self, keys: Iterable[K]) -> None:
+        cells = [self._cells.pop(key) for key in keys if key in self._cells]
         for cell in cells:
             cell.stop()
         for cell in cells:

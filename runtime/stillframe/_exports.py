@@ -1,0 +1,59 @@
+"""The names that `stillframe` exports."""
+
+from stillframe_actors.drift import Drift
+from stillframe_actors.errors import (
+    ClosedError,
+    CompressionError,
+    ConfigError,
+    ContextOverflowError,
+    MemoryWriteError,
+    OverloadedError,
+    ProviderError,
+    SessionNotFoundError,
+    SourceError,
+    StillframeError,
+    StoreError,
+    SupersededError,
+    ToolError,
+    TurnConflictError,
+    UsageError,
+)
+from stillframe_actors.events import Reply
+from stillframe_actors.receipts import Receipt, Usage
+from stillframe_actors.storage import SessionInfo
+from stillframe_actors.tools import ToolContext
+from stillframe_actors.transcript import Image, Message, ToolCall
+
+from .memory import Memory
+from .runtime import Runtime
+from .session import Session
+
+__all__ = [
+    "ClosedError",
+    "CompressionError",
+    "ConfigError",
+    "ContextOverflowError",
+    "Drift",
+    "Image",
+    "Memory",
+    "MemoryWriteError",
+    "Message",
+    "OverloadedError",
+    "ProviderError",
+    "Receipt",
+    "Reply",
+    "Runtime",
+    "Session",
+    "SessionInfo",
+    "SessionNotFoundError",
+    "SourceError",
+    "StillframeError",
+    "StoreError",
+    "SupersededError",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "TurnConflictError",
+    "Usage",
+    "UsageError",
+]
