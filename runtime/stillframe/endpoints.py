@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
-from functools import partial
 from typing import TYPE_CHECKING
 
 from stillframe_actors.clock import Clock
@@ -17,10 +16,13 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def connect(endpoint: Endpoint, workers: Workers, clock: Clock) -> AsyncIterator[Transport]:
-    base_url, open_http = endpoint.base_url, partial(workers.run, _http_transport)
+    async def open_http(url: str) -> "HttpTransport":
+        return await workers.run(_http_transport, url)
+
+    base_url = endpoint.base_url
     async with AsyncExitStack() as stack:
         if not base_url and endpoint.provider == "local":
-            local = LocalModel(endpoint.model, getattr(endpoint, "context_length", None), workers, open_http)
+            local = LocalModel(endpoint.model, endpoint.context_length, workers, open_http)
             stack.push_async_callback(local.aclose)
             await local.start()
             yield local
@@ -31,8 +33,7 @@ async def connect(endpoint: Endpoint, workers: Workers, clock: Clock) -> AsyncIt
 
 
 def _simulator(clock: Clock) -> AbstractAsyncContextManager[str]:
-    from .simulator import Simulator  # imported on use, and so in a thread
-    from .simulator.server import serve
+    from .simulator import Simulator, serve  # imported on use, and so in a thread
 
     return serve(Simulator(clock=clock))
 

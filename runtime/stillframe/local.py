@@ -24,8 +24,6 @@ from stillframe_actors.transport import WireRequest, WireResponse
 if TYPE_CHECKING:
     from stillframe_actors.provider.http import HttpTransport
 
-DEFAULT_CONTEXT = 8192
-
 
 class LocalModel:
     """A transport that starts its server again if that has died."""
@@ -36,7 +34,7 @@ class LocalModel:
     def __init__(
         self, model: str, context: int | None, workers: Workers, connect: Callable[[str], Awaitable["HttpTransport"]]
     ) -> None:
-        self._model, self._context, self._workers, self._connect = model, context or DEFAULT_CONTEXT, workers, connect
+        self._model, self._context, self._workers, self._connect = model, context, workers, connect
         self._running: AsyncExitStack | None = None
         self._starting = anyio.Lock()
 
@@ -70,7 +68,7 @@ class LocalModel:
             await self._workers.run(child.__exit__, None, None, None)
 
 
-def _spawn(model: str, context: int) -> "subprocess.Popen[bytes]":
+def _spawn(model: str, context: int | None) -> "subprocess.Popen[bytes]":
     if not all(importlib.util.find_spec(name) for name in ("xllamacpp", "huggingface_hub")):
         raise ConfigError("model.provider 'local' needs an extra: pip install 'stillframe[local]'")
     script = Path(__file__).with_name("local_server.py")

@@ -59,7 +59,7 @@ def _from_hub(repo: str, file: str | None, quant: str) -> Path:
 def _downloaded(repo: str) -> list[str]:
     import huggingface_hub as hub
 
-    with suppress(hub.errors.CacheNotFound):
+    with suppress(hub.CacheNotFound):
         revisions = [revision for r in hub.scan_cache_dir().repos if r.repo_id == repo for revision in r.revisions]
         return [str(file.file_path.relative_to(r.snapshot_path)) for r in revisions for file in r.files]
     return []
@@ -121,7 +121,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     (watcher := threading.Thread(target=_end_with_parent)).start()
     try:
-        server = serve(locate(given["model"]), given["context"], given["path"])
+        server = serve(locate(given["model"]), given["context"] or 0, given["path"])
         report = {"url": f"{server.listening_address}{given['path']}/v1"}
     except Exception as error:
         report = {"error": " ".join(str(error).split())[:1000].encode(errors="replace").decode()}

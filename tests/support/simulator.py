@@ -1,6 +1,7 @@
 """Sending the simulator requests that are written by hand, so that no client's idea of them is involved."""
 
 import json
+import threading
 
 from stillframe.simulator import Simulator, SimulatorOptions
 from stillframe.testing import ManualClock
@@ -28,11 +29,11 @@ class SkippingClock(ManualClock):
 
 class Client:
     def __init__(self, clock=None, **options):
-        self.clock = clock or ManualClock()
+        self.clock, self.headers = clock or ManualClock(), dict(VERSION)
         self.simulator = Simulator(SimulatorOptions(**options), self.clock)
 
     async def open(self, path, **body):
-        return await self.simulator.handle("POST", path, VERSION, json.dumps(body).encode())
+        return await self.simulator.handle("POST", path, self.headers, json.dumps(body).encode())
 
     async def post(self, path, **body):
         response = await self.open(path, **body)
@@ -54,6 +55,11 @@ class Client:
 
     async def cached(self, *messages, **body):
         return (await self.chat(*messages, **body))["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def threads():
+    """Without those in which the test runner waits for trio's I/O."""
+    return {thread for thread in threading.enumerate() if not thread.name.startswith("Trio thread")}
 
 
 def words(tokens, role="user", letter="a"):

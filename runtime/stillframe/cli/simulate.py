@@ -1,19 +1,21 @@
 """`stillframe simulate`."""
 
 import signal
+from collections.abc import Callable
 from typing import Any
 
 import anyio
 import click
 
-from ..simulator import Simulator, SimulatorOptions
-from ..simulator.server import serve
+from ..simulator import Simulator, SimulatorOptions, serve
+
+_Command = Callable[..., None]
 
 _DEFAULTS = SimulatorOptions(stream_chunks=16)
 _COUNT, _SECONDS, _SHARE = click.IntRange(1), click.FloatRange(0), click.FloatRange(0, 1)
 
 
-def _option(name: str, kind: Any, metavar: str, text: str) -> Any:
+def _option(name: str, kind: Any, metavar: str, text: str) -> Callable[[_Command], _Command]:
     default = getattr(_DEFAULTS, name.replace("-", "_"))
     return click.option(f"--{name}", type=kind, metavar=metavar, default=default, show_default=True, help=text)
 

@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from .lru import BlockLRU
 from .prefix import Marker, Point, Prefix, with_marker
 from .rules import Rules
@@ -27,13 +29,14 @@ class Cache:
     def read(self, prefix: Prefix, request: Request, rules: Rules, now: float) -> tuple[Bill, Write]:
         match rules.cache:
             case "anthropic":
-                markers = markers_of(prefix, request)
+                markers = _markers(prefix, request)
+                if prefix.upset:
+                    markers = tuple(_upset(marker, prefix.upset) for marker in markers)
                 reach = [point for marker in markers for point in marker.reach]
                 return self._at_breakpoints(prefix, reach, [(m.reach[-1], m.ttl) for m in markers], rules, now)
             case "openai":
                 reach, writes = _openai_breakpoints(prefix, request)
-                ttl = "12h" if request.ttl == "12h" else "30m"
-                return self._at_breakpoints(prefix, reach, [(point, ttl) for point in writes], rules, now)
+                return self._at_breakpoints(prefix, reach, [(point, request.ttl) for point in writes], rules, now)
             case "blocks":
                 return self._in_blocks(prefix, request, rules, now)
             case "off":
@@ -44,7 +47,7 @@ class Cache:
         self._pool(rules.ttl).store(prefix.block_keys(), now)
 
     def _in_blocks(self, prefix: Prefix, request: Request, rules: Rules, now: float) -> tuple[Bill, Write]:
-        pool = self._pool(_SECONDS["24h"] if rules.hosted_by_openai and request.ttl == "24h" else rules.ttl)
+        pool = self._pool(_SECONDS["24h"] if rules.hosted_by_openai and request.retention == "24h" else rules.ttl)
         keys = prefix.block_keys() if prefix.tokens >= rules.minimum else []
         # The last token is always computed, since the reply starts from it.
         read = min(pool.match(reversed(keys), now), (prefix.tokens - 1) // rules.block_tokens) * rules.block_tokens
@@ -86,7 +89,7 @@ class Cache:
             entries.popitem(last=False)
 
 
-def markers_of(prefix: Prefix, request: Request) -> tuple[Marker, ...]:
+def _markers(prefix: Prefix, request: Request) -> tuple[Marker, ...]:
     """A top-level `cache_control` marks the last block."""
     markers = prefix.markers
     if not request.marker:
@@ -96,6 +99,12 @@ def markers_of(prefix: Prefix, request: Request) -> tuple[Marker, ...]:
     if markers[-1].ttl != request.marker:
         raise RefusalError("cache_control: the last block already has a cache_control with another ttl")
     return markers
+
+
+def _upset(marker: Marker, tiers: frozenset[int]) -> Marker:
+    """An image or a citation anywhere in the prompt changes a whole tier and those after it, even behind itself."""
+    reach = [replace(at, key=at.key + bytes(sorted(tier for tier in tiers if tier <= at.tier))) for at in marker.reach]
+    return Marker(marker.ttl, tuple(reach))
 
 
 def _openai_breakpoints(prefix: Prefix, request: Request) -> tuple[list[Point], list[Point]]:

@@ -68,7 +68,7 @@ class Chat(openai.OpenAIDialect):
         if given.stream_options and not given.stream:
             raise RefusalError("The 'stream_options' parameter is only allowed when 'stream' is enabled.")
         reasons = given.model.startswith("gpt-6-astra") or given.reasoning_effort != "none"
-        if given.model.startswith("gpt-6-") and reasons and given.tools is not NULL:
+        if given.model.startswith("gpt-6-") and reasons and msgspec.json.decode(given.tools):
             raise RefusalError(f"Function tools with reasoning are not supported for {given.model}: use /v1/responses")
         return Request(
             model=given.model,
@@ -83,8 +83,9 @@ class Chat(openai.OpenAIDialect):
             no_tools=given.tool_choice == "none",
             marker=ttl_of(given.cache_control),
             implicit=caching.mode == "implicit",
-            ttl=given.prompt_cache_retention,
+            retention=given.prompt_cache_retention,
             cache_key=given.prompt_cache_key,
+            schema=openai.output_schema(given.response_format),
             stream_usage=bool(given.stream_options and given.stream_options.include_usage),
         )
 

@@ -18,7 +18,7 @@ from .faults import Fault, Faults
 from .messages import Messages
 from .options import Answer, Question, SimulatorOptions
 from .prefix import Prefix, Reader, Scan
-from .responses import Responses
+from .responses import Responses, Stored
 from .rules import Rules, rules_for
 from .wire import PAUSE, Dialect, Part, RefusalError, Reply, Request
 
@@ -33,8 +33,8 @@ _DIALECTS: dict[str, Dialect] = {
     "/messages": Messages(),
     _COUNT: Messages(),
 }
-_MODEL = {"id": "simulator", "object": "model", "created": 0, "owned_by": "stillframe"}  # OpenAI's fields
-_MODEL |= {"type": "model", "display_name": "Simulator", "created_at": "1970-01-01T00:00:00Z"}  # and Anthropic's
+_MODEL = {"id": "simulator", "object": "model", "created": 0, "owned_by": "stillframe"}  # for both vendors' SDKs
+_MODEL |= {"type": "model", "display_name": "Simulator", "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
 
 
 class Simulator:
@@ -43,6 +43,7 @@ class Simulator:
     def __init__(self, options: SimulatorOptions | None = None, clock: Clock | None = None) -> None:
         self._options, self._clock = options or SimulatorOptions(), clock or SystemClock()
         self._reader, self._cache, self._faults = Reader(), Cache(self._options.capacity_blocks), Faults(self._options)
+        self._stored = Stored()
 
     @asynccontextmanager
     async def post(self, request: WireRequest) -> AsyncIterator[WireResponse]:
@@ -82,6 +83,7 @@ class Simulator:
         options, dialect, started = self._options, _DIALECTS[route], self._clock.now()
         try:
             request = dialect.read(body, headers)
+            self._stored.restore(request)
             rules = rules_for(request.model, dialect.name, options)
             prefix, last = self._reader.read(dialect, request, rules)
         except (msgspec.DecodeError, UnicodeError, RecursionError, orjson.JSONEncodeError) as error:
@@ -99,6 +101,7 @@ class Simulator:
         reply = replies.compose(self._answer(dialect, request, prefix, last, purpose), request, prefix, bill, started)
         await self._sleep(options.first_token_seconds + (bill.input - bill.read) * options.seconds_per_input_token)
         write()
+        self._stored.keep(request, reply)
         self._keep_reply(reply, Scan(dialect, request, rules), prefix, rules)
 
         seconds = bill.output * options.seconds_per_output_token
@@ -112,6 +115,8 @@ class Simulator:
     def _check(self, dialect: Dialect, request: Request, prefix: Prefix) -> None:
         if request.max_tokens is None and isinstance(dialect, Messages):
             raise RefusalError("max_tokens: Field required")
+        if not prefix.tokens:
+            raise RefusalError("the prompt is empty")
         if request.forced_tool and request.forced_tool not in prefix.tools:
             raise RefusalError(f"tool_choice: there is no tool named {request.forced_tool!r}")
         if prefix.tokens > (window := self._options.context_window):

@@ -9,8 +9,10 @@ from msgspec import Meta, Raw, Struct
 
 from .rules import claude
 from .wire import (
+    MESSAGES,
     NULL,
     PAUSE,
+    SYSTEM,
     Bill,
     CacheControl,
     Part,
@@ -26,6 +28,7 @@ from .wire import (
 )
 
 VERSIONS = ("2023-06-01", "2026-10-21")
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 _Block = dict[str, Any]
 _Id = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]+\Z")]
@@ -102,6 +105,7 @@ class _Use(Struct):
 class _Result(Struct):
     tool_use_id: _Id
     content: str | list[_Block] = ""
+    is_error: bool = False
 
 
 _BODY, _MESSAGE = msgspec.json.Decoder(_Body), msgspec.json.Decoder(_Message)
@@ -125,6 +129,8 @@ class Messages:
         generates = given.stream or forced or thinking.type == "enabled" or given.output_config.get("format")
         if given.max_tokens == 0 and generates:
             raise RefusalError("max_tokens: 0 cannot go with streaming, thinking, structured output or a forced tool")
+        if thinking.block_binding and BINDING_BETA not in headers.get("anthropic-beta", ""):
+            raise RefusalError(f"thinking.block_binding: this needs the header anthropic-beta: {BINDING_BETA}")
         on_mismatch = (thinking.block_binding or _Binding()).prefix_mismatch_behavior
         return Request(
             model=given.model,
@@ -139,14 +145,21 @@ class Messages:
             thinking=thinking.type in ("enabled", "adaptive"),
             drop_stale_thinking=on_mismatch == "drop_block",
             marker=ttl_of(given.cache_control),
+            schema=_output_schema(given.output_config),
         )
 
     def head(self, request: Request) -> Iterator[Part]:
         """A setting invalidates what comes after it."""
+        searches = []
         for definition in msgspec.json.decode(request.tools, type=list[_Block] | None) or ():
             known = msgspec.convert(definition, _Marked)
-            yield tool(known.name, definition, ttl_of(known.cache_control))
+            part = tool(known.name, definition, ttl_of(known.cache_control))
+            if known.type.startswith("web_search") and not part.marker:  # it is part of the system prompt
+                searches.append(part)
+            else:
+                yield part
         yield Part("system", "setting", request.settings[0])
+        yield from searches
         yield from _parts("system", msgspec.json.decode(request.system, type=str | list[_Block] | None) or [])
         yield Part("system", "setting", request.settings[1])
 
@@ -154,7 +167,7 @@ class Messages:
         given = _MESSAGE.decode(message)
         if not given.content:
             raise RefusalError("messages: all messages must have non-empty content")
-        return _parts(given.role, given.content)
+        return _parts("operator" if given.role == "system" else given.role, given.content)
 
     def whole(self, reply: Reply) -> _Block:
         return {
@@ -171,7 +184,7 @@ class Messages:
     def events(self, reply: Reply, request: Request, pieces: int) -> Iterator[bytes]:
         message = self.whole(reply)
         usage = message["usage"]
-        begun = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+        begun: _Block = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
         yield event("message_start", message=begun)
         yield event("ping")
         for index, block in enumerate(message["content"]):
@@ -220,15 +233,33 @@ def _part(role: str, kind: str, block: _Block) -> Part:
             use = msgspec.convert(block, _Use)
             return Part(role, "call", use.name + as_json(use.input), use.id, use.name + as_json(use.input, sort=True))
         case "tool_result", "user":
-            result = msgspec.convert(block, _Result)
-            if isinstance(result.content, str):
-                return Part(role, "result", result.content, result.tool_use_id)
-            inner = list(_parts(role, result.content))
-            marker = next((part.marker for part in inner if part.marker), None)
-            return Part(role, "result", "".join(part.text for part in inner), result.tool_use_id, marker=marker)
+            return _result(msgspec.convert(block, _Result))
+        case "image", _:
+            return Part(role, "media", media(block), upsets=frozenset({MESSAGES}))
+        case _ if block.get("citations") == {"enabled": True}:
+            return Part(role, "media", media(block), upsets=frozenset({SYSTEM}))
         case "" | "thinking" | "tool_use" | "tool_result", _:
             raise RefusalError(f"a block of type {kind!r} cannot be in a message with role {role!r}")
     return Part(role, "media", media(block))
+
+
+def _result(result: _Result) -> Part:
+    whole = Part("user", "result", "Error: " if result.is_error else "", result.tool_use_id)
+    if isinstance(result.content, str):
+        whole.text += result.content
+        return whole
+    inner = list(_parts("user", result.content))
+    whole.text += "".join(part.text for part in inner)
+    whole.marker = next((part.marker for part in inner if part.marker), None)
+    whole.upsets = whole.upsets.union(*(part.upsets for part in inner))
+    return whole
+
+
+def _output_schema(config: _Block) -> _Block | None:
+    match config:
+        case {"format": {"schema": dict(schema)}}:
+            return schema
+    return None
 
 
 def _content(reply: Reply) -> Iterator[_Block]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from .wire import CacheControl, Part, RefusalError, media, tool, ttl_of
+from .wire import MESSAGES, CacheControl, Part, RefusalError, media, tool, ttl_of
 
 Content = str | list[dict[str, Any]] | None
 ToolChoice = Literal["auto", "none", "required"] | dict[str, Any] | None
@@ -68,6 +68,8 @@ def content_parts(role: str, content: Content) -> Iterator[Part]:
         known = msgspec.convert(item, _ContentPart)
         part = Part(role, "media", media(item)) if known.text is None else Part(role, "text", known.text)
         part.marker, part.explicit = ttl_of(known.cache_control), known.prompt_cache_breakpoint is not None
+        if known.type == "image_url":
+            part.upsets = frozenset({MESSAGES})
         yield part
 
 
@@ -76,6 +78,15 @@ def result(call_id: str, content: Content) -> Part:
     marker = next((part.marker for part in parts if part.marker), None)
     text = "".join(part.text for part in parts)
     return Part("user", "result", text, call_id, marker=marker, explicit=any(part.explicit for part in parts))
+
+
+def output_schema(output_format: object) -> dict[str, Any] | None:
+    match output_format:
+        case {"json_schema": {"schema": dict(schema)}} | {"schema": dict(schema)}:
+            return schema
+        case {"type": "json_object"}:
+            return {"properties": {"text": {"type": "string"}}, "required": ["text"]}
+    return None
 
 
 def forced_tool(choice: ToolChoice) -> str | None:

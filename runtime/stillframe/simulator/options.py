@@ -33,7 +33,7 @@ class Call(Struct, frozen=True):
 
 
 class Answer(Struct, frozen=True):
-    """The text is labelled as the simulator's, and padded to `tokens`."""
+    """The text is labelled as the simulator's, and padded to `tokens`, unless the request asks for JSON."""
 
     text: str = ""
     tokens: int = 0

@@ -13,8 +13,8 @@ from msgspec import Struct
 from . import signatures
 from .lru import Recent
 from .options import BYTES_PER_TOKEN
-from .rules import Rules
-from .wire import Dialect, Part, RefusalError, Request
+from .rules import Rules, takes_system_messages
+from .wire import MESSAGES, SYSTEM, TOOLS, Dialect, Part, RefusalError, Request
 
 LOOK_BACK = 20
 MEMO_BYTES = 48 * 2**20
@@ -22,6 +22,7 @@ MEMO_BYTES = 48 * 2**20
 _STATE_BYTES = 700
 _REMEMBERED = 8  # markers move, so the next request may differ from this one a few messages before its end
 _PROBED = 24
+_TIERS = {"tools": TOOLS, "system": SYSTEM}
 
 _Blocks = tuple["_Blocks | None", tuple[int, ...]]  # linked, so that a longer prompt shares a shorter one's
 
@@ -31,7 +32,8 @@ class Point(Struct, frozen=True, gc=False):
 
     key: bytes
     tokens: int
-    position: int
+    position: int = 0
+    tier: int = TOOLS
 
 
 class Marker(Struct, frozen=True, gc=False):
@@ -53,6 +55,7 @@ class Prefix(Struct):
 
     points: tuple[Point, ...] = ()  # those within look-back
     markers: tuple[Marker, ...] = ()  # Anthropic's
+    upset: frozenset[int] = frozenset()  # the tiers that images and citations have changed
     explicit: tuple[Point, ...] = ()  # OpenAI's breakpoints, of three sorts
     opening: Point | None = None
     implicit: Point | None = None
@@ -83,6 +86,7 @@ class Scan:
             if part.kind == "setting":
                 prefix.key = sha256(prefix.key + part.text.encode()).digest()
             elif part.kind != "thinking" or self._admit_thinking(prefix, part):
+                self._place(prefix, part)
                 self._pair(prefix, part)
                 self._append(prefix, part)
         if self._rules.cache == "openai" and prefix.tokens > before.tokens:
@@ -100,6 +104,13 @@ class Scan:
                 raise
             prefix.signature = part.ref
         return True
+
+    def _place(self, prefix: Prefix, part: Part) -> None:
+        if part.role == "operator" and not takes_system_messages(self._request.model):
+            raise RefusalError(f"messages: {self._request.model} takes no role 'system'; use the `system` parameter")
+        early = part.role == "operator" and prefix.role not in ("user", "operator")
+        if early or (prefix.role, part.role) == ("operator", "user"):
+            raise RefusalError("messages: role 'system' must follow a user turn, and be last or precede an assistant's")
 
     def _pair(self, prefix: Prefix, part: Part) -> None:
         if part.kind == "result":
@@ -135,7 +146,7 @@ class Scan:
         elif self._rules.cache == "blocks":
             _fill_blocks(prefix, data, self._rules.block_tokens * BYTES_PER_TOKEN)
         elif part.explicit:  # the first two, and the latest eighty
-            prefix.explicit = (*prefix.explicit[:2], *prefix.explicit[2:][-79:], Point(prefix.key, prefix.tokens, 0))
+            prefix.explicit = (*prefix.explicit[:2], *prefix.explicit[2:][-79:], Point(prefix.key, prefix.tokens))
         if part.marker:
             prefix.markers = with_marker(prefix.markers, Marker(part.marker, prefix.points))
         prefix.role, prefix.kind = part.role, part.kind
@@ -151,13 +162,16 @@ def with_marker(markers: tuple[Marker, ...], marker: Marker) -> tuple[Marker, ..
 
 def _add_position(prefix: Prefix, part: Part) -> None:
     parallel = part.kind == prefix.kind and part.kind in ("call", "result")
-    position = (prefix.points[-1].position if prefix.points else 0) + (not parallel)
+    last = prefix.points[-1] if prefix.points else Point(b"", 0)
+    position, tier = last.position + (not parallel), max(last.tier, _TIERS.get(part.role, MESSAGES))
     within_reach = [point for point in prefix.points if point.position > position - LOOK_BACK]
-    prefix.points = (*within_reach, Point(prefix.key, prefix.tokens, position))
+    prefix.points = (*within_reach, Point(prefix.key, prefix.tokens, position, tier))
+    if part.upsets:
+        prefix.upset |= part.upsets
 
 
 def _end_message(prefix: Prefix) -> None:
-    point = Point(prefix.key, prefix.tokens, 0)
+    point = Point(prefix.key, prefix.tokens)
     if prefix.role == "system" and prefix.implicit is prefix.opening:
         prefix.opening = prefix.implicit = point
     elif prefix.role == "user":

@@ -1,31 +1,31 @@
 """What the simulator says. It depends on the request alone."""
 
 import re
-from typing import Any
 
 import orjson
 
 from . import signatures
+from .examples import example
 from .options import BYTES_PER_TOKEN, Answer, Call, Question
 from .prefix import Prefix
-from .wire import Bill, Reply, Request, as_json
-
-LABEL = "[simulator]"
+from .wire import LABEL, Bill, Reply, Request, as_json
 
 _FILLER = " These words only fill the reply to its length."
 _CALL = re.compile(r"^call ([\w-]+)(?: +(\{.*\}))? *$", re.MULTILINE)
 _COMMON = frozenset({"about", "does", "have", "that", "this", "what", "when", "where", "which", "with", "your"})
-_EXAMPLES = {"string": LABEL, "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
 def default_answer(question: Question, request: Request, tokens: int) -> Answer:
     if request.forced_tool is not None and question.tools:
         return Answer(calls=(_example_call(request.forced_tool or question.tools[0], request),))
+    wanted = [] if question.after_tool else _CALL.findall(question.text)
+    if request.schema is not None and not wanted:
+        return Answer(as_json(example(request.schema)))
     if question.after_tool:
         return Answer(f"The tool returned {_quote(question.text)}.", tokens)
     if question.purpose == "summary":
         return Answer(f"This stands for a summary of {question.input_tokens:,} tokens.", tokens)
-    if wanted := _CALL.findall(question.text):
+    if wanted:
         return _calls(wanted, () if request.no_tools else question.tools)
     line = _closest_line(question.system, question.text) if "?" in question.text else None
     return Answer(f"My prompt says {_quote(line)}" if line else f"You said {_quote(question.text)}", tokens)
@@ -49,21 +49,8 @@ def _example_call(name: str, request: Request) -> Call:
         match tool.get("function", tool):
             case {"name": found, "parameters": dict(schema)} | {"name": found, "input_schema": dict(schema)}:
                 if found == name:
-                    return Call(name, _example({**schema, "type": "object"}))
+                    return Call(name, arguments if isinstance(arguments := example(schema), dict) else {})
     return Call(name)
-
-
-def _example(schema: object) -> Any:
-    match schema:
-        case {"enum": [first, *_]}:
-            return first
-        case {"anyOf": [first, *_]}:
-            return _example(first)
-        case {"properties": dict(properties), "required": list(required)}:
-            return {name: _example(inner) for name, inner in properties.items() if name in required}
-        case {"type": str(kind) | [str(kind), *_]}:
-            return _EXAMPLES.get(kind)
-    return None
 
 
 def _closest_line(system: str, text: str) -> str | None:
@@ -84,7 +71,9 @@ def compose(answer: Answer, request: Request, prefix: Prefix, bill: Bill, now: f
     limit = 2**60 if request.max_tokens is None else request.max_tokens
     thinking = answer.thinking or (f"{LABEL} Thinking about {prefix.tokens:,} tokens." if request.thinking else "")
     text = ""
-    if answer.text or answer.tokens or not answer.calls:
+    if request.schema is not None:  # a label or padding would break the JSON
+        text = answer.text
+    elif answer.text or answer.tokens or not answer.calls:
         text = f"{LABEL} {answer.text}".rstrip()
         missing = max(answer.tokens * BYTES_PER_TOKEN - len(text.encode()), 0)
         text += (_FILLER * (missing // len(_FILLER) + 1))[: missing - 1] + "." if missing else ""

@@ -1,4 +1,4 @@
-"""OpenAI's Responses, as a server sees it. Nothing is stored, so each request must carry its history."""
+"""OpenAI's Responses, as a server sees it."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,10 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from . import openai, signatures
+from .lru import Recent
 from .wire import NULL, PAUSE, Bill, Part, RefusalError, Reply, Request, as_json, event, split, without_markers
+
+STORED_BYTES = 64 * 2**20
 
 _Item = dict[str, Any]
 
@@ -26,7 +29,8 @@ class _Body(Struct):
     stream: bool | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
     parallel_tool_calls: bool | None = None
-    text: Any = None
+    text: _Item | None = None
+    store: bool | None = None
     reasoning: _Reasoning | None = None
     previous_response_id: str | None = None
     conversation: Any = None
@@ -67,8 +71,8 @@ class Responses(openai.OpenAIDialect):
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Request:
         given = _BODY.decode(body)
-        if given.previous_response_id or given.conversation:
-            raise RefusalError("no response is stored: send the history in `input`", code="previous_response_not_found")
+        if given.conversation:
+            raise RefusalError("conversation: not simulated; use previous_response_id, or send the history in `input`")
         caching, items = given.prompt_cache_options or openai.CacheOptions(), given.input
         effort = given.reasoning.effort if given.reasoning else None
         return Request(
@@ -83,8 +87,12 @@ class Responses(openai.OpenAIDialect):
             no_tools=given.tool_choice == "none",
             thinking=given.reasoning is not None and effort != "none",
             implicit=caching.mode == "implicit",
-            ttl=given.prompt_cache_retention or caching.ttl,
+            ttl=caching.ttl,
+            retention=given.prompt_cache_retention,
             cache_key=given.prompt_cache_key,
+            schema=openai.output_schema((given.text or {}).get("format")),
+            store=given.store is not False,
+            previous=given.previous_response_id,
         )
 
     def head(self, request: Request) -> Iterator[Part]:
@@ -131,7 +139,7 @@ class Responses(openai.OpenAIDialect):
 
     def events(self, reply: Reply, request: Request, pieces: int) -> Iterator[bytes]:
         response, numbers = self.whole(reply), itertools.count()
-        begun = {**response, "status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        begun: _Item = {**response, "status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
         steps: list[tuple[str, _Item]] = [("created", {"response": begun}), ("in_progress", {"response": begun})]
         for index, item in enumerate(response["output"]):
             steps += [(kind, {"output_index": index, **fields}) for kind, fields in _steps(item, pieces)]
@@ -139,6 +147,25 @@ class Responses(openai.OpenAIDialect):
             yield event(f"response.{kind}", sequence_number=next(numbers), **fields)
             if kind.endswith(".delta"):
                 yield PAUSE
+
+
+class Stored:
+    """The history behind each recent response, for `previous_response_id`."""
+
+    def __init__(self) -> None:
+        self._items: Recent[bytes] = Recent(STORED_BYTES)
+
+    def restore(self, request: Request) -> None:
+        if request.previous:
+            if not (items := self._items.get(request.previous)):
+                message = f"Previous response with id {request.previous!r} not found."
+                raise RefusalError(message, code="previous_response_not_found")
+            request.messages[:0] = msgspec.json.decode(items, type=list[Raw])
+
+    def keep(self, request: Request, reply: Reply) -> None:
+        if request.store:
+            items = msgspec.json.encode([*request.messages, *_output(reply)])
+            self._items.put(f"resp_{reply.id}", items, len(items))
 
 
 def _output(reply: Reply) -> Iterator[_Item]:

@@ -36,10 +36,16 @@ def rules_for(model: str, dialect: str, options: SimulatorOptions) -> Rules:
         version = int(gpt[1] or 0), int(gpt[2] or 0)
         if version >= (5, 6):
             return Rules("openai", 1024, hosted_by_openai=True)
-        return Rules("blocks", 1024, 2048 if version == (5, 5) else 128, 300, hosted_by_openai=True)
+        interval, ttl = (2048, 86_400) if version == (5, 5) else (128, 300)  # 5.5 has no shorter retention
+        return Rules("blocks", 1024, interval, ttl, hosted_by_openai=True)
     if dialect == "anthropic_messages":
         return Rules("anthropic")
     return Rules("blocks", block_tokens=options.block_tokens, ttl=300)
+
+
+def takes_system_messages(model: str) -> bool:
+    family, version = claude(model) or ("", (0, 0))
+    return version >= {"opus": (4, 8), "sonnet": (5, 5), "haiku": (5, 5)}.get(family, (0, 0))
 
 
 def claude(model: str) -> tuple[str, tuple[int, int]] | None:

@@ -87,10 +87,12 @@ async def _respond(stream: SocketStream, connection: h11.Connection, simulator: 
 
 async def _receive(stream: SocketStream, connection: h11.Connection) -> tuple[h11.Request, bytes]:
     """An oversized body is read to its end but not kept, so that its sender gets to see the refusal."""
-    request, body = None, bytearray()
+    request: h11.Request | None = None
+    body = bytearray()
     while True:
         match connection.next_event():
-            case h11.Request() as request:
+            case h11.Request() as head:
+                request = head
                 if connection.they_are_waiting_for_100_continue:
                     await stream.send(connection.send(h11.InformationalResponse(status_code=100, headers=[])))
             case h11.Data(data=data):

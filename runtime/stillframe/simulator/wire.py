@@ -8,9 +8,11 @@ from typing import Any, Literal, Protocol
 import orjson
 from msgspec import Raw, Struct
 
+LABEL = "[simulator]"
 PAUSE = b""  # between events: the model may take time here
 NULL = Raw(b"null")
 MEDIA_TOKENS = 1024
+TOOLS, SYSTEM, MESSAGES = range(3)  # the tiers of Claude's cache
 
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -19,20 +21,21 @@ class RefusalError(Exception):
     """An error response. The code is OpenAI's; Anthropic's type follows from the status."""
 
     def __init__(self, message: str, status: int = 400, code: str | None = None) -> None:
-        super().__init__(f"[simulator] {message}")
+        super().__init__(f"{LABEL} {message}")
         self.status, self.code = status, code
 
 
 class Part(Struct, gc=False):
     """One piece of a prompt."""
 
-    role: str  # tools, system, user or assistant; tool results are the user's
+    role: str  # tools, system, user, assistant or operator (Claude's later system messages); results are the user's
     kind: Literal["tool", "setting", "text", "media", "thinking", "call", "result"]
     text: str
     ref: str = ""  # a tool's name, a call's ID, or the signature of thinking
     unordered: str = ""  # the text with its keys sorted, where it is JSON
     marker: str | None = None  # the TTL of a `cache_control`
     explicit: bool = False  # it has a `prompt_cache_breakpoint`
+    upsets: frozenset[int] = frozenset()  # tiers of Claude's cache that differ once the prompt holds this
 
 
 class Request(Struct, kw_only=True):
@@ -51,9 +54,13 @@ class Request(Struct, kw_only=True):
     drop_stale_thinking: bool = False
     marker: str | None = None  # the TTL of a top-level `cache_control`
     implicit: bool = True
-    ttl: str | None = None  # of OpenAI's cache
+    ttl: str = "30m"  # of OpenAI's breakpoints
+    retention: str | None = None  # on its earlier models
     cache_key: str | None = None
     stream_usage: bool = True
+    schema: dict[str, Any] | None = None  # of structured output
+    store: bool = False
+    previous: str | None = None  # the ID of a stored response that this continues
 
 
 class Bill(Struct, gc=False):
@@ -111,7 +118,7 @@ def tool(name: str, definition: dict[str, Any], marker: str | None = None) -> Pa
 
 def media(content: dict[str, Any]) -> str:
     """Text that stands in for an image or a file: distinct for each, and of one size."""
-    return hashlib.sha256(orjson.dumps(without_markers(content))).hexdigest() * (MEDIA_TOKENS // 16)
+    return hashlib.sha256(as_json(without_markers(content), sort=True).encode()).hexdigest() * (MEDIA_TOKENS // 16)
 
 
 def without_markers(content: dict[str, Any]) -> dict[str, Any]:
