@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 from .mock import ROOT
+from .results import Refused
 
 PEERS = {
     "openai_agents": ["openai-agents==0.28.*"],
     "langgraph": ["langgraph==1.3.*", "langchain", "langchain-openai", "langgraph-checkpoint-sqlite"],
     "pydantic_ai": ["pydantic-ai-slim[openai]==2.82.*"],
-    "openai_sdk": ["openai==3.76.*"],
+    "openai_sdk": ["openai[aiohttp]==3.76.*"],
     "hermes": ["hermes-agent==0.19.*"],
 }
 _FOLDER = ROOT / ".cache/peers"
@@ -26,17 +27,13 @@ _NO_TELEMETRY = {
 _LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-class Unavailable(Exception):
-    """Peers cannot be run on this machine."""
-
-
 def _output(command, problem):
     try:
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
     except OSError as error:
-        raise Unavailable(f"{problem}: {error}") from None
+        raise Refused(f"{problem}: {error}") from None
     except subprocess.CalledProcessError as error:
-        raise Unavailable(f"{problem}: {' '.join(error.stderr.split())}") from None
+        raise Refused(f"{problem}: {' '.join(error.stderr.split())}") from None
 
 
 def isolated(command):

@@ -1,4 +1,4 @@
-"""One scenario on one subject, in this process: `python -m benchmarks.measure turns.turns stillframe sessions=50`.
+"""One scenario on one subject, in this process: `python -m benchmarks.measure turns stillframe sessions=50`.
 
 It prints the figures as JSON. The suite runs this for each sample; run it by hand to profile.
 """
@@ -34,15 +34,19 @@ def main():
     parser.add_argument("subject", help="a module of benchmarks/subjects")
     parser.add_argument("options", nargs="*", type=option, metavar="NAME=VALUE", help="sizes, or backend=trio")
     parser.add_argument("--profile", action="store_true", help="print the main thread's top costs")
-    arguments = parser.parse_args()
+    parser.add_argument("--scratch", type=Path, default=SCRATCH, help="where the homes and databases go")
+    arguments = parser.parse_intermixed_args()
     options = dict(arguments.options)
     backend = options.pop("backend", "asyncio")
     module, _, function = arguments.scenario.partition(".")
-    scenario = getattr(importlib.import_module(f"benchmarks.scenarios.{module}"), function or module)
-    subject = importlib.import_module(f"benchmarks.subjects.{arguments.subject}")
+    try:
+        scenario = getattr(importlib.import_module(f"benchmarks.scenarios.{module}"), function or module)
+        subject = importlib.import_module(f"benchmarks.subjects.{arguments.subject}")
+    except (ModuleNotFoundError, AttributeError) as error:
+        parser.error(str(error))
     mock.allow_many_sockets()
-    SCRATCH.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+    arguments.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=arguments.scratch.absolute()) as folder:
         run = partial(anyio.run, partial(scenario, subject, Path(folder), **options), backend=backend)
         if arguments.profile:
             figures = (profiler := cProfile.Profile()).runcall(run)

@@ -1,6 +1,7 @@
 """Workload W, as every subject sees it. Peers import this from their own environments, so it needs only anyio."""
 
 import inspect
+import statistics
 import time
 
 import anyio
@@ -12,6 +13,7 @@ API_KEY = "not-a-key"
 CHUNKS = [f"word{number:02} " for number in range(19)] + ["done."]
 REPLY = "".join(CHUNKS)
 MESSAGE_CHARS = 200
+IDLE_SECONDS = 0.05
 
 
 def prose(chars, topic="order"):
@@ -100,10 +102,14 @@ async def together(function, items, *arguments):
 
 
 async def cpu_ms(work):
-    """What this process spends, on all its threads, while `work` is awaited."""
+    """What this process spends, on all its threads, on `work` and on whatever that leaves running, such as reviews."""
     began = time.process_time()
     await work
-    return (time.process_time() - began) * 1000
+    while True:
+        ended = time.process_time()
+        await anyio.sleep(IDLE_SECONDS)
+        if time.process_time() - ended < IDLE_SECONDS / 20:
+            return (ended - began) * 1000
 
 
 async def wall_ms(work):
@@ -113,5 +119,5 @@ async def wall_ms(work):
 
 
 def percentiles(samples, prefix=""):
-    ordered = sorted(samples)
-    return {f"{prefix}p{rank}_ms": ordered[len(ordered) * rank // 100] for rank in (50, 99)}
+    cuts = statistics.quantiles(samples, n=100, method="inclusive")
+    return {f"{prefix}p{rank}_ms": cuts[rank - 1] for rank in (50, 99)}

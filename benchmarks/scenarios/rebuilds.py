@@ -9,7 +9,7 @@ from ..workload import TURNS, Conversation, percentiles, require, together, wall
 WARM_UP = 3
 
 
-async def refresh(subject, folder, *, rebuilds=200):
+async def refresh(subject, folder, *, rebuilds=100):
     with mock.serving() as url:
         async with subject.rebuilding(url, folder) as rebuild:
             edits = range(1, WARM_UP + rebuilds + 1)

@@ -79,11 +79,11 @@ async def turns(subject, folder, *, sessions=SESSIONS, turns=TURNS, **options):
         return {"cpu_ms": spent / (sessions * turns), **stage.check_requests()}
 
 
-async def steady(subject, folder, *, sessions=SESSIONS, turns=1, samples=1, **options):
+async def steady(subject, folder, *, sessions=SESSIONS, turns=1, **options):
     """For sessions too many to give 20 turns each. Opening is left out, since it would outweigh so few turns."""
     async with staged(subject, folder, **options) as stage:
         opening = await cpu_ms(stage.begin(sessions))
-        spent = [await cpu_ms(take(stage.conversations, turns)) / (sessions * turns) for _ in range(samples)]
+        spent = await cpu_ms(take(stage.conversations, turns)) / (sessions * turns)
         return {"cpu_ms": spent, "open_and_first_turn_cpu_ms": opening / sessions, **stage.check_requests()}
 
 
@@ -117,7 +117,7 @@ async def first_byte(subject, folder, *, sessions=10, turns=TURNS, **options):
     return percentiles(waits)
 
 
-async def ram(subject, folder, *, sessions=250, turns=TURNS, samples=3, **options):
+async def ram(subject, folder, *, sessions=200, turns=TURNS, samples=3, **options):
     """How much RSS grows for each idle session. Two waves go first, to fill pools and database caches."""
 
     async def rss_kib_after(count):

@@ -8,7 +8,7 @@ from stillframe.events import TextDelta
 from stillframe.runtime import system_of
 
 from .. import homes
-from ..workload import TOOLS, require
+from ..workload import SYSTEM_PROMPT, TOOLS, require
 
 IMPORT = "stillframe"
 
@@ -22,8 +22,8 @@ async def talk(session, text):
 async def connect(url, folder, *, reviews=False, skills=0, profiles=0):
     """With `profiles`, sessions go round that many, each of which has a USER.md of its own."""
     home = homes.write_home(folder / "home", url, reviews=reviews, skills=skills)
-    for number in range(profiles):
-        homes.edit_user(home / f"profiles/user{number}", number)
+    facts = [homes.edit_user(home / f"profiles/user{number}", number) for number in range(profiles)]
+    marks = [SYSTEM_PROMPT, *facts[:1], *(f"skill-{number}" for number in range(skills))]
 
     async def open_session(name):
         profile = f"user{name % profiles}" if profiles else None
@@ -31,6 +31,7 @@ async def connect(url, folder, *, reviews=False, skills=0, profiles=0):
 
     async with Runtime(home, tools=TOOLS) as runtime:
         yield open_session
+        await check_stored(runtime, await runtime.session("0", profile="user0" if profiles else None), marks)
 
 
 def rebuild_runtime(url, folder):
@@ -50,6 +51,15 @@ async def dump(runtime, session):
     return await system.dump(system.profiles[session.profile], session.id)
 
 
+async def check_stored(runtime, session, marks):
+    """The store has the session's receipts and a prompt with all these marks, so no work was left out."""
+    stored = await dump(runtime, session)
+    require(stored.requests, "no receipt was stored")
+    prompt = "".join(stored.snapshots[stored.frames[-1].digest].tiers)
+    for mark in marks:
+        require(mark in prompt, f"the stored prompt lacks {mark[:40]!r}")
+
+
 @asynccontextmanager
 async def rebuilding(url, folder):
     async def rebuild(fact):
@@ -58,7 +68,5 @@ async def rebuilding(url, folder):
     async with rebuild_runtime(url, folder) as runtime:
         session = await runtime.session(cwd=folder / "project")
         await session.send("Hello")
-        (snapshot,) = (await dump(runtime, session)).snapshots.values()
-        prompt = "".join(snapshot.tiers)
-        require(all(mark in prompt for mark in homes.REBUILD_MARKS), "the prompt lacks one of the home's sources")
         yield rebuild
+        await check_stored(runtime, session, [*homes.REBUILD_MARKS, (folder / "home/memories/USER.md").read_text()])

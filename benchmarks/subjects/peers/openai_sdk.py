@@ -2,7 +2,7 @@
 
 from contextlib import asynccontextmanager
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAioHttpClient
 
 from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS, tool_schema
 
@@ -10,7 +10,8 @@ IMPORT = "openai"
 
 
 @asynccontextmanager
-async def connect(url, folder):
+async def connect(url, folder, *, aiohttp=False):
+    """Its README offers aiohttp for better concurrency, so it is measured both ways."""
     tools = [{"type": "function", "function": tool_schema(tool)} for tool in TOOLS]
 
     async def open_session(name):
@@ -27,5 +28,6 @@ async def connect(url, folder):
 
         return talk
 
-    async with AsyncOpenAI(base_url=url, api_key=API_KEY) as client:
+    transport = DefaultAioHttpClient() if aiohttp else None
+    async with AsyncOpenAI(base_url=url, api_key=API_KEY, http_client=transport) as client:
         yield open_session

@@ -1,0 +1,208 @@
+"""The rows of the table: who is measured, at what size, and against which target."""
+
+from msgspec import Struct
+
+
+class Case(Struct, frozen=True):
+    """One subject with its options. Each sample of it is taken in a new process."""
+
+    label: str
+    subject: str
+    options: dict = {}
+    tiny: dict = {}  # replaces options in a tiny run, as the row's does
+    scenario: str | None = None  # if it is not the row's
+
+    @property
+    def peer(self):
+        return self.subject.removeprefix("peers.") if self.subject.startswith("peers.") else None
+
+
+class Target(Struct, frozen=True):
+    """`figure` of `case`, divided by the lowest among `against`. Without `against`, the figure itself."""
+
+    case: str
+    figure: str
+    against: tuple[str, ...] = ()
+    limit: float | None = None  # None: reported, not judged
+    aim: float | None = None
+    base_figure: str | None = None  # if it is not `figure`
+
+
+class Row(Struct, frozen=True):
+    name: str
+    title: str
+    scenario: str
+    cases: list[Case]
+    targets: list[Target]
+    tiny: dict
+    repeats_itself: bool = False  # too slow to set up more than once, so the scenario takes `samples`
+
+
+OURS, OURS_TRIO, FLOOR, FLOOR_TRIO = "Stillframe", "Stillframe, trio", "httpx floor", "httpx floor, trio"
+SDK, SDK_AIOHTTP, HERMES = "openai SDK", "openai SDK, aiohttp", "Hermes Agent"
+_LIBRARIES = {"OpenAI Agents SDK": "openai_agents", "Pydantic AI": "pydantic_ai", "LangGraph": "langgraph"}
+FRAMEWORKS, SDKS = (*_LIBRARIES, HERMES), (SDK, SDK_AIOHTTP)
+_SMALL = {"sessions": 2, "turns": 3}
+
+
+def _frameworks(options, hermes):
+    libraries = [Case(label, f"peers.{peer}", options) for label, peer in _LIBRARIES.items()]
+    return [*libraries, Case(HERMES, "peers.hermes", hermes)]
+
+
+def _sdks(**options):
+    return [Case(SDK, "peers.openai_sdk", options), Case(SDK_AIOHTTP, "peers.openai_sdk", {**options, "aiohttp": True})]
+
+
+def _both_backends(profiles=0, **options):
+    ours, tiny = ({**options, "profiles": profiles}, {"profiles": 2}) if profiles else (options, {})
+    return [
+        Case(OURS, "stillframe", ours, tiny),
+        Case(FLOOR, "floor", options),
+        Case(OURS_TRIO, "stillframe", {**ours, "backend": "trio"}, tiny),
+        Case(FLOOR_TRIO, "floor", {**options, "backend": "trio"}),
+    ]
+
+
+def _within_floor(limit):
+    return [Target(OURS, "cpu_ms", (FLOOR,), limit), Target(OURS_TRIO, "cpu_ms", (FLOOR_TRIO,), limit)]
+
+
+ROWS = [
+    Row(
+        "turns",
+        "CPU per turn on W",
+        "turns",
+        [
+            *_both_backends(),
+            Case("Stillframe, reviews on", "stillframe", {"reviews": True}, tiny={"turns": 11}),
+            *_sdks(),
+            *_frameworks({"sessions": 20}, hermes={"sessions": 2}),
+        ],
+        [
+            *(Target(ours, "cpu_ms", FRAMEWORKS, 1 / 7, aim=1 / 10) for ours in (OURS, OURS_TRIO)),
+            *(Target(ours, "cpu_ms", SDKS, 1) for ours in (OURS, OURS_TRIO)),
+            *_within_floor(2),
+            Target("Stillframe, reviews on", "cpu_ms", (OURS,)),
+        ],
+        _SMALL,
+    ),
+    Row(
+        "first-byte",
+        "From the call to the first request byte, on a warm session",
+        "turns.first_byte",
+        [
+            Case(OURS, "stillframe"),
+            Case(FLOOR, "floor"),
+            *_sdks(),
+            *_frameworks({"sessions": 3}, hermes={"sessions": 1}),
+        ],
+        [Target(OURS, "p50_ms", (*SDKS, *FRAMEWORKS), 1 / 5), Target(OURS, "p50_ms", FRAMEWORKS)],
+        _SMALL,
+    ),
+    Row(
+        "rebuild",
+        "Rebuild latency",
+        "rebuilds.refresh",
+        [
+            Case(OURS, "stillframe", tiny={"rebuilds": 3}),
+            Case(HERMES, "peers.hermes", tiny={"rebuilds": 3}),
+            Case("compress(), less the model", "stillframe", tiny={"rebuilds": 3}, scenario="rebuilds.compress"),
+            Case("Many at once", "stillframe", {"sessions": 1000}, tiny={"sessions": 3}, scenario="rebuilds.at_once"),
+        ],
+        [Target(OURS, "p50_ms", (HERMES,), 1 / 2, aim=1 / 4)],
+        {},
+    ),
+    Row(
+        "import",
+        "Start of a new process",
+        "startup.importing",
+        [
+            Case(OURS, "stillframe"),
+            Case("stillframe --help", "stillframe", scenario="startup.command_help"),
+            *_frameworks({}, hermes={}),
+        ],
+        [Target(ours, "ms", FRAMEWORKS, 1 / 4) for ours in (OURS, "stillframe --help")],
+        {},
+    ),
+    Row(
+        "paced",
+        "CPU per turn with 10 ms between chunks",
+        "turns",
+        _both_backends(delay=0.01, turns=10),
+        _within_floor(2.5),
+        {"sessions": 2, "turns": 1},
+    ),
+    Row(
+        "profiles",
+        "CPU per turn with a profile for each session",
+        "turns.steady",
+        _both_backends(profiles=1000, sessions=1000, turns=2),
+        _within_floor(2.5),
+        _SMALL,
+    ),
+    Row(
+        "skills",
+        "CPU per turn with many skills",
+        "turns",
+        [Case("No skills", "stillframe"), Case("Many skills", "stillframe", {"skills": 500})],
+        [Target("Many skills", "cpu_ms", ("No skills",), 1.2)],
+        _SMALL,
+    ),
+    Row(
+        "depth",
+        "CPU per turn deep in a conversation",
+        "turns.depth",
+        [Case(OURS, "stillframe", {"shallow": 10, "deep": 200})],
+        [Target(OURS, "deep_cpu_ms", (OURS,), 1.25, base_figure="shallow_cpu_ms")],
+        {"sessions": 2, "shallow": 2, "deep": 6},
+    ),
+    Row(
+        "contention",
+        "Turn latency while other sessions write memory and compress",
+        "contention",
+        [Case(OURS, "stillframe")],
+        [Target(OURS, "busy_p99_ms", (OURS,), 2, base_figure="quiet_p99_ms")],
+        {"sessions": 2, "others": 1, "rate": 4, "rounds": 1},
+    ),
+    Row(
+        "model",
+        "Time to first token on llama.cpp",
+        "real_model",
+        [Case(OURS, "stillframe")],
+        [
+            Target(OURS, "notify_ms", (OURS,), 1.5, base_figure="equal_hit_ms"),
+            *(Target(OURS, f"{turn}_ms", (OURS,), base_figure="miss_ms") for turn in ("hit", "rebuild")),
+        ],
+        {"prompt_chars": 100},
+    ),
+    Row(
+        "ram",
+        "RAM per resident idle session",
+        "turns.ram",
+        [Case(OURS, "stillframe")],
+        [Target(OURS, "kib", limit=40)],
+        _SMALL,
+        repeats_itself=True,
+    ),
+    Row(
+        "resume",
+        "Resuming a session from a large store",
+        "resume",
+        [Case(OURS, "stillframe", {"few": 1000, "many": 1_000_000})],
+        [Target(OURS, "many_ms", (OURS,), 1.5, base_figure="few_ms")],
+        {"few": 40, "many": 200},
+        repeats_itself=True,
+    ),
+    Row(
+        "concurrency",
+        "CPU per turn with many concurrent sessions",
+        "turns.steady",
+        [
+            Case("Few sessions", "stillframe", {"sessions": 50, "turns": 10}),
+            Case("Many sessions", "stillframe", {"sessions": 5000, "turns": 1}, tiny={"sessions": 10}),
+        ],
+        [Target("Many sessions", "cpu_ms", ("Few sessions",), 2)],
+        _SMALL,
+    ),
+]
