@@ -4,9 +4,10 @@ import re
 
 from msgspec import Struct
 
-from .context import Frame
+from .context import Prompt
 from .receipts import CacheOutcome, MissCause, Usage
 from .snapshot import ModelSpec
+from .transcript import UserMessage
 
 # Providers cache in blocks, so a hit may stop this far short of the previous prompt's end.
 _BLOCK_TOKENS = 128
@@ -44,7 +45,7 @@ def cache_seconds(model: ModelSpec) -> float:
     if model.gpt >= EXPLICIT_GPT:
         return 12 * 3600 if '"ttl":"12h"' in model.extra_body else 1800
     if model.gpt:
-        return 24 * 3600 if '"prompt_cache_retention":"24h"' in model.extra_body else 300
+        return 24 * 3600 if model.gpt == (5, 5) or '"prompt_cache_retention":"24h"' in model.extra_body else 300
     return 3600 if model.cache_ttl == "1h" else 300
 
 
@@ -57,8 +58,9 @@ def minimum_tokens(model: ModelSpec) -> int:
     return 4096 if "gemini-3" in model.name else 0
 
 
-def diagnose(usage: Usage, at: float, model: ModelSpec, frame: Frame, last: LastRequest | None) -> Diagnosis:
+def diagnose(usage: Usage, at: float, prompt: Prompt, last: LastRequest | None) -> Diagnosis:
     """A hit read the previous prompt from cache. Anything less is a miss, even if it read a shared prefix."""
+    model, frame = prompt.context.snapshot.model, prompt.context.frame
     extends = last is not None and last.generation >= frame.prefix_since
     reusable = last.input_tokens if last and extends else None
     read = usage.cache_read_tokens
@@ -76,4 +78,12 @@ def diagnose(usage: Usage, at: float, model: ModelSpec, frame: Frame, last: Last
         return Diagnosis("miss", None, "rebuild", f"trigger: {frame.trigger}; changed: {changed}")
     if (idle := at - last.at) > (lifetime := cache_seconds(model)):
         return Diagnosis("miss", reusable, "ttl_expired", f"idle for {idle:,.0f} s; the cache lasts {lifetime:,.0f} s")
+    if model.claude and _brings_first_image(prompt):
+        return Diagnosis("miss", reusable, "evicted", "Claude drops its cached messages at the first image")
     return Diagnosis("miss", reusable, "evicted")
+
+
+def _brings_first_image(prompt: Prompt) -> bool:
+    messages = (*prompt.context.messages[: prompt.length], *prompt.extra)
+    *earlier, latest = (isinstance(message, UserMessage) and bool(message.images) for message in messages)
+    return latest and not any(earlier)

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .caching import Diagnosis, LastRequest, diagnose
-from .context import Context
+from .context import Context, Prompt
 from .events import Event
 from .receipts import Purpose, Receipt, Usage
 from .transcript import AssistantMessage
@@ -32,7 +32,9 @@ class Attempt(Struct):
 class Exchange:
     """Written by the provider client, read by the asker. It still tells what happened after a failure or a cancel."""
 
-    __slots__ = ("attempts", "emit", "purpose", "text")
+    __slots__ = ("attempts", "emit", "prompt", "purpose", "text")
+
+    prompt: Prompt  # what the attempts carried
 
     def __init__(self, purpose: Purpose, emit: Callable[[Event], None] | None = None) -> None:
         self.purpose: Purpose = purpose
@@ -49,7 +51,7 @@ class Exchange:
             if attempt.error:  # whatever figures it got, it says nothing about the cache
                 diagnosis = Diagnosis("not_reported", None)
             else:
-                diagnosis = diagnose(attempt.usage, attempt.at, snapshot.model, context.frame, last)
+                diagnosis = diagnose(attempt.usage, attempt.at, self.prompt, last)
             receipts.append(
                 Receipt(
                     purpose=self.purpose,

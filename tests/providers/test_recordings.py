@@ -47,7 +47,7 @@ async def first_reply(runtime):
 
 @one_backend
 @pytest.mark.parametrize(("path", "dialect"), recordings())
-async def test_a_recording_reads_as_the_sdk_reads_it_however_it_is_split(path, dialect, anyio_backend):
+async def test_a_recording_reads_as_the_sdk_reads_it_however_it_is_split(path, dialect):
     stream, model, failure = path.read_bytes(), Canned(), None
     try:
         expected = oracles.read(dialect, stream)
@@ -66,7 +66,7 @@ async def test_a_recording_reads_as_the_sdk_reads_it_however_it_is_split(path, d
 
 @one_backend
 @pytest.mark.parametrize(("path", "dialect"), recordings())
-async def test_every_signature_in_a_recording_goes_back_with_the_next_request(path, dialect, anyio_backend):
+async def test_every_signature_in_a_recording_goes_back_with_the_next_request(path, dialect):
     stream = path.read_bytes()
     model = Canned(stream, saying(dialect, "Done."))
     async with hosted(model, {"api_mode": dialect}, agent={"api_max_retries": 0}) as runtime:

@@ -6,15 +6,20 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from stillframe import Runtime
+from stillframe import Image, Runtime
 from stillframe.simulator import Simulator, SimulatorOptions
 from stillframe_actors.transport import WireResponse
 
 CHAT, MESSAGES, RESPONSES = "chat_completions", "anthropic_messages", "responses"
 CLAUDE, GPT = "claude-opus-5-5", "gpt-6.2-sol"
+PICTURE = Image(b"\x89PNG\r\n\x1a\n not much of one", "image/png")
 
 every_dialect = pytest.mark.parametrize("dialect", [CHAT, MESSAGES, RESPONSES])
-one_backend = pytest.mark.parametrize("anyio_backend", ["asyncio"])  # for what no event loop has a part in
+
+
+def one_backend(test):
+    """For what no event loop has a part in."""
+    return pytest.mark.usefixtures("anyio_backend")(pytest.mark.parametrize("anyio_backend", ["asyncio"])(test))
 
 
 class Tapped:
@@ -104,8 +109,8 @@ def text_block(*pieces):
     return [{"type": "text", "text": ""}, *({"type": "text_delta", "text": piece} for piece in pieces)]
 
 
-def call_block(call_id="toolu_1", arguments='{"city": "Oslo"}'):
-    opening = {"type": "tool_use", "id": call_id, "name": "weather", "input": {}}
+def call_block(arguments='{"city": "Oslo"}', name="weather"):
+    opening = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}
     return [opening, {"type": "input_json_delta", "partial_json": arguments}]
 
 
@@ -122,8 +127,8 @@ def text_item(*pieces, **fields):
     return {"type": "message", "content": [{"type": "output_text", "text": piece} for piece in pieces], **fields}
 
 
-def call_item(call_id="call_1", arguments='{"city": "Oslo"}', **fields):
-    return {"type": "function_call", "call_id": call_id, "name": "weather", "arguments": arguments, **fields}
+def call_item(**fields):
+    return {"type": "function_call", "call_id": "call_1", "name": "weather", "arguments": '{"city": "Oslo"}', **fields}
 
 
 def saying(dialect, *pieces):

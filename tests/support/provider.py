@@ -25,6 +25,8 @@ class Say:
 
 @dataclass
 class Fail:
+    """A whole response. Its body is sent as JSON, unless it is bytes."""
+
     status: int
     body: object = field(default_factory=lambda: {"error": {"message": "scripted failure"}})
     headers: dict = field(default_factory=dict)
@@ -42,6 +44,7 @@ def calls(*wanted):
 class Request:
     body: bytes
     headers: dict
+    path: str = ""
 
     @property
     def json(self):
@@ -159,10 +162,11 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(size)
         if len(body) < size:
             raise ConnectionError
-        step = self.server.provider.answer(Request(body, {k.lower(): v for k, v in self.headers.items()}))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        step = self.server.provider.answer(Request(body, headers, self.path))
         if isinstance(step, Fail):
             self._start(step.status, {"content-type": "application/json", **step.headers})
-            self._chunk(json.dumps(step.body).encode())
+            self._chunk(step.body if isinstance(step.body, bytes) else json.dumps(step.body).encode())
         else:
             self._start(200, {"content-type": "text/event-stream"})
             self._stream(step)

@@ -66,7 +66,7 @@ class ProviderActor(Actor[ProviderMessage]):
     async def _complete(self, message: Complete) -> Completion:
         snapshot, settings, exchange = message.prompt.context.snapshot, message.settings, message.exchange
         dialect = DIALECTS[snapshot.model.dialect]
-        retries = 0
+        exchange.prompt, retries = message.prompt, 0
         while True:
             decoder = dialect.decoder(snapshot.model, exchange)
             claimed = await self._warmth.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
