@@ -1,10 +1,10 @@
 # A working day at a support desk: stillframe loadtest --scenario examples/scenario.yaml --compare
 # Every key is optional, and the flag of the same name overrides it. See docs/loadtest.md.
 
-sessions: 60
-profiles: 20            # people, each with their own memory
-turns: 30               # in each session
-arrival_rate: 0.002     # new sessions a second
+sessions: 24
+profiles: 8             # people, each with their own memory
+turns: 40               # in each session
+arrival_rate: 0.001     # new sessions a second
 think_seconds: 180      # mean time between a session's messages
 
 prompt_tokens: 3000

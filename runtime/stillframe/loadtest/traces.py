@@ -1,8 +1,10 @@
-"""Reading recorded traffic: Mooncake's and WEKA's formats, and a plain CSV. Memory does not grow with the file."""
+"""Streaming recorded traffic: Mooncake's and WEKA's formats, and a plain CSV."""
 
+import bisect
 import csv
 import itertools
 import pickle
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -112,9 +114,21 @@ def _weka(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Request]:
         if text.strip() == "{":
             if path.stat().st_size > MAX_RECORD_CHARS:
                 raise SourceError(f"{path} is larger than the limit of 256 MiB for one session")
-            text, where = text + "".join(line for _, line in lines), str(path)
-        session = _decode(text, _WekaSession, where)
+            session, where = _indented_session(path, [(number, text), *lines]), str(path)
+        else:
+            session = _decode(text, _WekaSession, where)
         yield from _weka_requests(session.requests, 0, session, where)
+
+
+def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
+    """The decoder places a wrong value by its JSON path, but bad syntax only by its byte."""
+    try:
+        return _decode("".join(line for _, line in lines), _WekaSession, str(path))
+    except SourceError as error:
+        if not (found := re.search(r": (JSON is malformed.*) \(byte (\d+)\)$", str(error))):
+            raise
+        ends = list(itertools.accumulate(len(line.encode()) for _, line in lines[:-1]))
+        raise SourceError(f"{path}, line {lines[bisect.bisect(ends, int(found[2]))][0]}: {found[1]}") from None
 
 
 def _weka_requests(rows: list[_WekaRequest], start: float, session: _WekaSession, where: str) -> Iterator[Request]:
