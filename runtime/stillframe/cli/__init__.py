@@ -1,7 +1,8 @@
 """The `stillframe` command. Each subcommand is `command` in the module of its name, imported only when run."""
 
 import importlib
-import logging
+import io
+import sys
 from typing import Any
 
 import click
@@ -30,6 +31,16 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            for nearest in difflib.get_close_matches(args[0], _COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
@@ -38,12 +49,16 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except StillframeError as error:
-            raise click.ClickException(printable(str(error))) from error
+            raise _failure(str(error)) from error
         except BrokenPipeError:  # click ends quietly on this one
             raise
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(printable(f"{where}{error.strerror or error}")) from error
+            raise _failure(f"{where}{error.strerror or error}") from error
+
+
+def _failure(message: str) -> click.ClickException:
+    return click.ClickException(printable(message).replace("\n", "\\n"))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -52,4 +67,9 @@ class _Commands(click.Group):
 @profile_option
 def main(**inherited: object) -> None:
     """An agent runtime that keeps durable state, model context and provider cache apart."""
+    import logging
+
     logging.getLogger("stillframe").setLevel(logging.ERROR)  # warnings are also notices, which commands print
+    sys.stdin = sys.stdin or io.StringIO()  # it is None if the caller closed it
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a reply may hold characters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""What the commands share: finding the home and profile, and printing safely."""
+"""What the commands share: finding the home and profile, and printing safely. `--help` loads it, so it stays light."""
 
 import os
 import re
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import msgspec
 
 from stillframe_actors.files import read_text
 from stillframe_actors.text import clean
@@ -19,18 +18,25 @@ CHOSEN_PROFILE = "stillframe_profile"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def _inherit(ctx: click.Context, option: click.Parameter, value: object) -> object:
+def _inherit(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
     """The option may also come before the subcommand, as in `stillframe -p work chat`."""
     key = f"stillframe.{option.name}"
+    if value == "":  # as from a shell variable that is not set
+        raise click.BadParameter("it is empty.")
     if value is not None:
         ctx.meta[key] = value
     return ctx.meta.get(key)
 
 
+def _home(ctx: click.Context, option: click.Parameter, value: str | None) -> Path | None:
+    given = _inherit(ctx, option, value)
+    return None if given is None else Path(given)
+
+
 home_option = click.option(
     "--home",
-    type=click.Path(file_okay=False, path_type=Path),
-    callback=_inherit,
+    type=click.Path(file_okay=False),
+    callback=_home,
     help="Default: $STILLFRAME_HOME, $HERMES_HOME, then ~/.stillframe.",
 )
 profile_option = click.option(
@@ -56,7 +62,7 @@ class Place(NamedTuple):
 def locate(home: Path | None, profile: str | None) -> Place:
     """The profile is the flag's, else that of a home ending in profiles/NAME, else the one last chosen."""
     given = home or os.environ.get("STILLFRAME_HOME") or os.environ.get("HERMES_HOME") or "~/.stillframe"
-    root = Path(given).expanduser().absolute()
+    root = Path(os.path.expanduser(given)).absolute()
     if root.parent.name == "profiles":
         root, profile = root.parent.parent, root.name if profile is None else profile
     for name in (CHOSEN_PROFILE, "active_profile"):  # the second is Hermes's, which we only read
@@ -76,4 +82,6 @@ def printable_json(text: str) -> str:
 
 
 def echo_json(value: object) -> None:
+    import msgspec
+
     click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value)).decode()))

@@ -13,23 +13,21 @@ import anyio
 import click
 import msgspec
 
-from stillframe_actors.errors import SessionNotFoundError, UsageError
+from stillframe_actors.errors import UsageError
 from stillframe_actors.text import clean
 from stillframe_actors.transcript import as_history
 
 from ..runtime import Runtime, system_of
 from .common import Place, printable_json
+from .visit import stored_sessions
 
 
 async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[str]:
     system = system_of(runtime)
-    stored = dict.fromkeys(info.id for info in await runtime.sessions(profile=place.profile))
-    if missing := [id for id in ids if id not in stored]:
-        raise SessionNotFoundError.of(place.profile, missing[0])
-    for id in ids or stored:
-        dump = await system.dump(system.profiles[place.profile], id)
+    for info in await stored_sessions(runtime, place, ids):
+        dump = await system.dump(system.profiles[place.profile], info.id)
         record = {
-            "id": id,
+            "id": info.id,
             "profile": clean(place.name),
             "created": dump.created,
             "updated": dump.updated,

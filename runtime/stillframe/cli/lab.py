@@ -12,7 +12,7 @@ from ..lab import experiments
 from ..lab.findings import Experiment, Report, Step
 from .common import echo_json, json_option
 from .models import Flags, choose, model_options
-from .output import cached, count, say, table
+from .output import cached, count, say, table, waiting
 
 SHORT_REPLY = 32
 THINKING_REPLY = 2048  # hosted models may spend most of a reply on reasoning
@@ -22,7 +22,7 @@ THINKING_REPLY = 2048  # hosted models may spend most of a reply on reasoning
 @model_options
 @click.option(
     "--max-tokens",
-    type=click.IntRange(min=1),
+    type=click.IntRange(1, 1_000_000),
     help=f"The limit on each reply. Default: {SHORT_REPLY}, or {THINKING_REPLY} for a hosted provider.",
 )
 @json_option
@@ -33,7 +33,7 @@ def command(max_tokens: int | None, as_json: bool, **given: str | None) -> None:
     reads the results from the requests that were sent. Exits with 1 if a boundary is broken.
     """
     flags = Flags(**given)
-    if not (flags.provider or flags.base_url or flags.model):
+    if flags.provider is flags.base_url is flags.model is None:
         flags = flags._replace(provider="simulator")
     config, settings, *_ = choose((), flags).usable()
     hosted = settings.model.provider in PRESETS and PRESETS[settings.model.provider].key_variable
@@ -43,7 +43,7 @@ def command(max_tokens: int | None, as_json: bool, **given: str | None) -> None:
     if not as_json:
         model = settings.model_spec
         say(f"Stillframe lab: {model.name} ({model.provider}, {model.dialect})", bold=True)
-    with tempfile.TemporaryDirectory(prefix="stillframe-lab-") as folder:
+    with tempfile.TemporaryDirectory(prefix="stillframe-lab-") as folder, waiting("Running the experiments"):
         report = anyio.run(experiments.run, Path(folder), config, settings)
     if as_json:
         echo_json(report)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from stillframe_actors.errors import SourceError
+from stillframe_actors.errors import MemoryWriteError, SourceError, UsageError
 from stillframe_actors.memory import entries
 from stillframe_actors.messages import Write, Written
 from stillframe_actors.profile import MEMORY_FILES, Target, char_limit
@@ -13,7 +13,7 @@ from stillframe_actors.profile import MEMORY_FILES, Target, char_limit
 from ..runtime import Runtime, system_of
 from .common import echo_json, home_option, json_option, profile_option
 from .output import note, one_line, say
-from .visit import find, remark_if_new, visit
+from .visit import find, remark_if_new, remark_if_new_profile, visit
 
 _TARGET = click.Choice(list(MEMORY_FILES), case_sensitive=False)
 
@@ -62,7 +62,7 @@ def show(target: Target | None, home: Path | None, profile: str | None, as_json:
 @home_option
 @profile_option
 def add(target: Target, text: str, home: Path | None, profile: str | None) -> None:
-    """Add TEXT as an entry."""
+    """Add TEXT as an entry. Put -- before a TEXT that starts with a dash."""
     _write(home, profile, Write(target, "add", text))
 
 
@@ -73,7 +73,7 @@ def add(target: Target, text: str, home: Path | None, profile: str | None) -> No
 @home_option
 @profile_option
 def replace(target: Target, old: str, new: str, home: Path | None, profile: str | None) -> None:
-    """Put NEW in place of the line or sentence that contains OLD."""
+    """Put NEW in place of the whole line or sentence that contains OLD."""
     _write(home, profile, Write(target, "replace", new, old))
 
 
@@ -88,19 +88,33 @@ def remove(target: Target, old: str, home: Path | None, profile: str | None) -> 
 
 
 def _write(home: Path | None, profile: str | None, write: Write) -> None:
-    place = find(home, profile)
+    place, file = find(home, profile), MEMORY_FILES[write.target]
+    if write.action != "add" and not write.old_text.strip():
+        raise UsageError("OLD is empty")
+    if write.action != "remove" and not write.content.strip():
+        raise UsageError("TEXT is empty" if write.action == "add" else "NEW is empty; `memory remove` removes")
+    remark_if_new_profile(place)
 
     async def ask_writer(runtime: Runtime) -> Written:
         system = system_of(runtime)
         owner = system.profiles[place.profile]
         if not (await owner.settings()).memory.memory_enabled:
             note("Memory is switched off in this profile, so the model will not see this file.")
-        return await system.memories(owner).ask(write)
+        if write.action != "add" and not await runtime.memory(place.profile).entries(write.target):
+            raise UsageError(f"{file} has no entries")  # a write would create a misspelt profile
+        try:
+            return await system.memories(owner).ask(write)
+        except MemoryWriteError as error:
+            raise MemoryWriteError(str(error) if file in str(error) else f"{file}: {error}") from error
 
     written = visit(place, ask_writer)
-    done = {"add": "added", "replace": f"replaced {written.dropped!r}", "remove": f"removed {written.dropped!r}"}
+    done = {
+        "add": "added",
+        "replace": f"replaced {written.dropped!r} with {write.content!r}",
+        "remove": f"removed {written.dropped!r}",
+    }
     change = done[write.action] if written.changed else "unchanged, since it says that already"
-    say(f"{MEMORY_FILES[write.target]}: {one_line(change)} ({written.used:,} of {written.limit:,} characters)")
+    say(f"{file}: {one_line(change)} ({written.used:,} of {written.limit:,} characters)")
 
 
 async def read_files(runtime: Runtime, profile: str | None, only: Target | None = None) -> dict[Target, MemoryFile]:

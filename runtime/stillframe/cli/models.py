@@ -99,6 +99,9 @@ def choose(folders: tuple[Path, ...], flags: Flags) -> Choice:
 
 
 def _overrides(configured: ModelSettings, flags: Flags) -> dict[str, Any]:
+    for name, value in flags._asdict().items():
+        if value is not None and not (value.strip() and value.isprintable()):
+            raise ConfigError(f"--{name.replace('_', '-')} is empty, or has a character that cannot be printed")
     if flags.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", flags.api_key_env):
         raise ConfigError("--api-key-env takes the name of a variable, not the key itself")
     if flags.provider and flags.provider.lower() not in PRESETS and not flags.base_url:
@@ -132,7 +135,8 @@ def _candidates(name: str) -> list[str]:
 def _problem(settings: Settings, folders: tuple[Path, ...]) -> str | None:
     model = settings.model
     if _has_no_endpoint(model):
-        keys = " or ".join(PRESETS[provider].key_variable for provider in _candidates(model.default))
+        variables = [PRESETS[provider].key_variable for provider in _candidates(model.default)]
+        keys = "one of " * (len(variables) > 1) + ", ".join(variables)
         where = f" in the environment or {folders[-1] / '.env'}" if folders else ""
         what = f"no provider is configured for {model.default!r}" if model.default else "no model is configured"
         set_key = f"set {keys}{where}; or " if keys else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -30,6 +31,12 @@ def warn(text: str) -> None:
 def note(text: str) -> None:
     """A remark that is not the command's result, so it stays out of a pipe."""
     say(text, err=True, dim=True)
+
+
+def waiting(text: str) -> AbstractContextManager[object]:
+    """A spinner, for work that takes a while on a real model."""
+    console = Console(stderr=True)
+    return console.status(text) if console.is_terminal else nullcontext()
 
 
 def one_line(text: str, limit: int | None = None) -> str:

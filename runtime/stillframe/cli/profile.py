@@ -63,6 +63,8 @@ def use(name: str, home: Path | None) -> None:
 @yes_option
 def delete(name: str, home: Path | None, yes: bool) -> None:
     """Erase a profile: its sessions, its memory and its folder."""
+    if not name:
+        raise UsageError("NAME is empty")
     place = locate(home, name)
     if place.profile is None:
         raise UsageError(f"{ROOT_NAME!r} is the root profile, which cannot be deleted")

@@ -16,7 +16,7 @@ from ..runtime import Runtime, system_of
 from . import copy, exporting, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
 from .output import count, note, one_line, say, table, when
-from .visit import confirm, find, remark_if_new, visit, yes_option
+from .visit import confirm, find, remark_if_new, stored_sessions, visit, yes_option
 
 
 @click.group()
@@ -89,7 +89,6 @@ def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile
     """Write sessions as JSON Lines, with their messages and receipts. With no ID, all of the profile's."""
     place = find(home, profile)
     remark_if_new(place)
-    ids = tuple(arguments.identifier(id, "ID") for id in dict.fromkeys(ids))
     if output is None:
         visit(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
         return
@@ -109,14 +108,14 @@ def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile
 @yes_option
 def delete(ids: tuple[str, ...], home: Path | None, profile: str | None, yes: bool) -> None:
     """Erase sessions. What they wrote to memory stays."""
-    place, ids = find(home, profile), tuple(dict.fromkeys(ids))
-    turns = sum(_read(place, id).head.turns for id in ids)  # one wrong ID stops it before any is erased
-    what = f"the session {ids[0]!r}" if len(ids) == 1 else count(len(ids), "session")
-    confirm(f"Erase {what}, with {count(turns, 'turn')}?", yes)
+    place = find(home, profile)
+    found = visit(place, lambda runtime: stored_sessions(runtime, place, ids))
+    what = f"the session {ids[0]!r}" if len(found) == 1 else count(len(found), "session")
+    confirm(f"Erase {what}, with {count(sum(info.turns for info in found), 'turn')}?", yes)
 
     async def erase(runtime: Runtime) -> None:
-        for id in ids:
-            await (await runtime.session(id, profile=place.profile, create=False)).delete()
+        for info in found:
+            await (await runtime.session(info.id, profile=place.profile, create=False)).delete()
 
     visit(place, erase)
     say(f"Erased {what}")

@@ -3,13 +3,17 @@
 import os
 import shlex
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
 import click
 
+from stillframe_actors.errors import SessionNotFoundError
+from stillframe_actors.storage import SessionInfo
+
+from .. import arguments
 from ..runtime import Runtime
 from .common import Place, locate
 from .output import note, one_line
@@ -41,11 +45,25 @@ def visit(place: Place, work: Callable[[Runtime], Awaitable[T]], **options: Any)
     return anyio.run(main)
 
 
+async def stored_sessions(runtime: Runtime, place: Place, ids: Iterable[str]) -> list[SessionInfo]:
+    """Those named, or all if none is. One wrong ID stops a command before it has done anything."""
+    stored = {info.id: info for info in await runtime.sessions(profile=place.profile)}
+    wanted = [arguments.identifier(id, "ID") for id in dict.fromkeys(ids)]
+    if missing := [id for id in wanted if id not in stored]:
+        raise SessionNotFoundError.of(place.profile, missing[0])
+    return [stored[id] for id in wanted or stored]
+
+
 def remark_if_new(place: Place) -> None:
     """A misspelt home or profile would otherwise look like an empty one."""
     if not place.home.is_dir():
         note(f"The home {place.home} does not exist yet.")
-    elif not place.folders[-1].is_dir():
+    else:
+        remark_if_new_profile(place)
+
+
+def remark_if_new_profile(place: Place) -> None:
+    if place.profile is not None and not place.folders[-1].is_dir():
         note(f"The profile {place.name!r} does not exist yet.")
 
 

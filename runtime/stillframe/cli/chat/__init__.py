@@ -10,18 +10,18 @@ from ...runtime import Runtime
 from ..common import Place, home_option, profile_option
 from ..models import Flags, choose, model_options
 from ..output import note
-from ..visit import WORKSPACE_TOOLS, cwd_option, find, visit
+from ..visit import WORKSPACE_TOOLS, cwd_option, find, remark_if_new_profile, visit
 from .approval import Approver
 from .conversation import Conversation
 from .loop import converse
 from .screen import Screen
 
-_LATEST = ""
+_LATEST = "\0"  # no argument can hold this
 _ASKING_TOOLS = ("write_file", "patch", "terminal", "memory")
 
 
 @click.command()
-@click.option("-q", "--query", metavar="TEXT", help="Take one turn, print the reply and exit.")
+@click.option("-q", "--query", metavar="TEXT", help="Take one turn and exit. With -, standard input is the text.")
 @click.option(
     "-r", "--resume", metavar="[ID]", is_flag=False, flag_value=_LATEST, help="Go on with a session, or the latest."
 )
@@ -47,6 +47,7 @@ def command(
     choice = choose(place.folders, flags).usable()
     if choice.found_key:
         note(f"Using {choice.settings.model.default}, because {choice.found_key} is set. --model chooses another.")
+    remark_if_new_profile(place)
     screen = Screen()
 
     async def chat(runtime: Runtime) -> int:
@@ -54,19 +55,19 @@ def command(
         if resume is None:
             await conversation.start(cwd or os.curdir)
         else:
-            await conversation.resume(resume or None, cwd, flags.model)
+            await conversation.resume(None if resume == _LATEST else resume, cwd, flags.model)
         try:
             return await converse(conversation, query)
         finally:
             if await conversation.leave():
-                note(f"To go on: {_resume_command(conversation.session.id, place, home, flags)}")
+                note(f"To go on: {_resume_command(conversation.session.id, place, home, profile, flags)}")
 
     hooks = [Approver(screen, allow).hook(), screen.review_hook()]
     raise click.exceptions.Exit(visit(place, chat, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks))
 
 
-def _resume_command(session_id: str, place: Place, home: Path | None, flags: Flags) -> str:
+def _resume_command(session_id: str, place: Place, home: Path | None, profile: str | None, flags: Flags) -> str:
     words = ["stillframe", "chat", "--resume", session_id, *flags.words]
     words += ["--home", str(place.home)] if home else []
-    words += ["-p", place.profile] if place.profile else []
+    words += ["-p", place.name] if profile or place.profile else []
     return shlex.join(words)

@@ -20,6 +20,7 @@ class Conversation:
         self._system = system_of(runtime)
         self._owner = self._system.profiles[profile]
         self._started_here = False
+        self.message_chars = self._system.peers.limits.message_chars
 
     async def start(self, cwd: str) -> None:
         self.session = await self.runtime.session(profile=self.profile, cwd=cwd)

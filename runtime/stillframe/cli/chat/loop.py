@@ -1,9 +1,9 @@
 """Reading lines and running each, with Ctrl-C cancelling only the one in hand."""
 
+import asyncio
 import signal
-import sys
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import anyio
 from prompt_toolkit.completion import WordCompleter
@@ -15,50 +15,62 @@ from ..output import count, note, one_line, say
 from . import commands
 from .conversation import Conversation, current_snapshot
 from .screen import Interrupted
+from .unattended import unattended_lines
 
-FAILED, INTERRUPTED = 1, 128 + signal.SIGINT
+FAILED, SIGNALLED = 1, 128
 
 
 async def converse(chat: Conversation, query: str | None) -> int:
     """Returns the exit status. Without a terminal, each line of input is a turn, and the first failure ends it."""
-    if query is not None:
-        return await _run(chat, query)
-    if chat.screen.interactive:
-        await _greet(chat)
-    async for line in _typed(chat) if chat.screen.interactive else _piped():
-        if line.strip() in commands.EXITS:
-            break
-        if line.strip() and (status := await _run(chat, line)) and not chat.screen.interactive:
-            return status
-    return 0
+    typing = query is None and chat.screen.interactive
+    status, whole_chat = 0, anyio.CancelScope()
+
+    def on_signal(number: int) -> None:
+        nonlocal status
+        if typing and number == signal.SIGINT:
+            chat.screen.interrupt()
+        else:  # leaving this way keeps the partial reply, and ends the commands that the agent started
+            status = SIGNALLED + number
+            whole_chat.cancel()
+
+    with _handling_signals(on_signal), whole_chat:
+        async for line in _typed(chat) if typing else unattended_lines(query, chat.message_chars):
+            if line.strip() in commands.EXITS:
+                break
+            if (failed := await _run(chat, line)) and not typing:
+                return failed
+    chat.screen.end_line()
+    return status
+
+
+@contextmanager
+def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    """The line editor ties a chat to asyncio. A signal that is ignored, as under nohup, stays ignored."""
+    loop = asyncio.get_running_loop()
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    for number in numbers:
+        loop.add_signal_handler(number, handler, number)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
 
 
 async def _run(chat: Conversation, line: str) -> int:
-    screen, status = chat.screen, INTERRUPTED
-    failure: Exception | None = None
-
-    async def cancel_on_signal(signals: AsyncIterator[signal.Signals]) -> None:
-        async for _ in signals:
-            screen.interrupt()
-
-    with anyio.open_signal_receiver(signal.SIGINT) as signals:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(cancel_on_signal, signals)
-            with anyio.CancelScope() as screen.running:
-                try:
-                    await commands.run(chat, line)
-                    status = 0
-                except Exception as error:  # raised outside the group, which would wrap it
-                    status, failure = FAILED, error
-            screen.running = None
-            tasks.cancel_scope.cancel()
-    if failure and not isinstance(failure, StillframeError):
-        raise failure
+    screen, status = chat.screen, 0
+    with anyio.CancelScope() as screen.running:
+        try:
+            await commands.run(chat, line)
+        except StillframeError as error:
+            status = FAILED
+            screen.end_line()
+            say(f"Error: {one_line(str(error))}", err=True, fg="red")
+    if screen.running.cancelled_caught:
+        status = SIGNALLED + signal.SIGINT
+        screen.remark("[interrupted]")
+    screen.running = None
     screen.end_line()
-    if failure:
-        say(f"Error: {one_line(str(failure))}", err=True, fg="red")
-    elif status == INTERRUPTED:
-        note("[interrupted]")
     screen.show_saved()
     return status
 
@@ -72,6 +84,7 @@ async def _greet(chat: Conversation) -> None:
 
 
 async def _typed(chat: Conversation) -> AsyncIterator[str]:
+    await _greet(chat)
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     words = [f"/{name}" for name in (*commands.COMMANDS, "exit", *await commands.skill_names(chat))]
@@ -83,12 +96,8 @@ async def _typed(chat: Conversation) -> AsyncIterator[str]:
         while True:
             say(err=True)
             try:
-                yield await editor.prompt_async("> ")
+                if (line := await editor.prompt_async("> ", handle_sigint=False)).strip():
+                    yield line
             except Interrupted:
                 if not editor.default_buffer.text:
                     note("Ctrl-D or /exit leaves.")
-
-
-async def _piped() -> AsyncIterator[str]:
-    while line := await anyio.to_thread.run_sync(sys.stdin.readline, abandon_on_cancel=True):
-        yield line.rstrip("\r\n")
