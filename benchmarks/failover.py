@@ -97,7 +97,10 @@ class Trial:
 
     async def moves(self, pattern):
         """Each time that a session changes owner, its epoch rises by one."""
-        query = "SELECT coalesce(sum(epoch - 1), 0) FROM stillframe.sessions WHERE id LIKE %s"
+        query = (
+            "SELECT coalesce(sum(epoch - 1), 0) FROM stillframe.sessions JOIN stillframe.names ON session = row_id "
+            "WHERE convert_from(body, 'UTF8')::json ->> 'id' LIKE %s"
+        )
         return int((await anyio.to_thread.run_sync(postgres.sql, self.url, query, pattern))[0][0])
 
     async def progress(self, turns=3):

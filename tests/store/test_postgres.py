@@ -71,7 +71,7 @@ async def test_a_snapshot_is_not_erased_while_a_new_session_starts_to_use_it(on,
             tasks.start_soon(old.delete)
             waiting_or_done = (
                 "SELECT 1 FROM pg_locks WHERE NOT granted UNION "
-                "SELECT 1 WHERE NOT EXISTS (SELECT FROM stillframe.sessions WHERE id = 'old')"
+                "SELECT 1 WHERE NOT EXISTS (SELECT FROM stillframe.names WHERE body LIKE '%old%')"
             )
             await until(lambda: sql(url, waiting_or_done))
             proxy.release.set()
@@ -131,7 +131,7 @@ async def test_a_newer_or_foreign_schema_is_refused_and_left_alone(on, url):
         sql(url, change)
         with pytest.raises(StoreError, match=cause):
             await on(url).__aenter__()
-        assert sql(url, "SELECT id FROM stillframe.sessions") == [("s",)]
+        assert sql(url, "SELECT count(*) FROM stillframe.sessions") == [(1,)]
 
 
 @pytest.mark.parametrize(

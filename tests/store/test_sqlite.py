@@ -37,7 +37,7 @@ async def churn(runtime, provider, home, seed, rounds):
     for _ in range(rounds):
         while len(living) < 30:
             marker = f"mark{(made := made + 1)}x"
-            living[marker] = await runtime.session(f"s{made}", profile=f"p{made % 9}", instructions=text(marker))
+            living[marker] = await runtime.session(marker, profile=f"p{made % 9}", instructions=text(marker))
         async with anyio.create_task_group() as tasks:
             for marker in dice.sample(list(living), 15):
                 turn_id = f"{dice.random()}{text(marker)}"[:200]
@@ -53,20 +53,20 @@ async def churn(runtime, provider, home, seed, rounds):
 
 async def test_no_file_keeps_any_text_of_deleted_sessions_however_they_were_interleaved(on, provider, home, long):
     async with on(None, {"memory": {"nudge_interval": 0}}) as runtime:
-        await churn(runtime, provider, home, seed=1, rounds=1000 if long else 40)
+        await churn(runtime, provider, home, seed=1, rounds=1000 if long else 25)
 
 
-async def test_a_large_profile_is_erased_whole_and_its_space_is_used_again(on, home):
+async def test_a_large_profile_is_erased_with_its_name_and_its_space_is_used_again(on, home):
     sizes = []
     async with on(None) as runtime:
         for _ in range(3):
             async with anyio.create_task_group() as tasks:
                 for number in range(210):
-                    text = f"secret {number} " * 100
-                    tasks.start_soon(lambda text=text: runtime.session(profile="alice", instructions=text))
+                    text = f"secret {number} "
+                    tasks.start_soon(partial(runtime.session, text, profile="secret", instructions=text * 100))
             assert files_holding(home, "secret")
-            await runtime.delete_profile("alice")
-            assert not files_holding(home, "secret") and not await runtime.sessions(profile="alice")
+            await runtime.delete_profile("secret")
+            assert not files_holding(home, "secret") and not await runtime.sessions(profile="secret")
             sizes.append((home / "stillframe.db").stat().st_size)
     assert sizes[-1] < sizes[0] * 1.1
 

@@ -99,7 +99,15 @@ class Ray(Front):
         if not is_isolated():
             raise RuntimeError("Ray runs only under ISOLATED")
         write(self.folder / "user/ray_bootstrap_config.yaml", "provider: {type: local}\n")  # skips the metadata probe
-        self._driver = self.spawn(
+        for attempts_left in (2, 1, 0):
+            try:
+                return self.await_health(self.url, self._serve())
+            except RuntimeError as error:  # Ray gives a node a fixed 30 s to start, which a busy machine can miss
+                if "timed out during startup" not in str(error) or not attempts_left:
+                    raise
+
+    def _serve(self):
+        return self.spawn(
             *(Path(sys.executable).with_name("serve"), "run", "stillframe.server.ray:app"),
             *(f"home={self.home('home')}", "replicas=2"),
             HOME=str(self.folder / "user"),
@@ -109,7 +117,6 @@ class Ray(Front):
             RAY_SERVE_THROUGHPUT_OPTIMIZED="1",
             RAY_worker_niceness="0",  # at Ray's 15, a busy machine starves the replicas past their health checks
         )
-        self.await_health(self.url, self._driver)
 
     def replica(self):
         """This PID namespace holds only what we started."""

@@ -63,9 +63,8 @@ def _replica(home: Path, profile_keys: Path | None) -> Starlette:
     settings = ConfigLoader((), in_process=False).load((home,), None)
     memory = settings.memory
     if not is_postgres(settings.sessions.store) or (memory.memory_enabled and memory.provider != "postgres"):
-        raise ConfigError(
-            f"{home / 'config.yaml'}: replicas need a postgresql:// URL in sessions.store, and memory.provider: postgres"
-        )
+        needed = "a postgresql:// URL in sessions.store, and memory.provider: postgres"
+        raise ConfigError(f"{home / 'config.yaml'}: replicas need {needed}")
     api_key = keys.find_owner_key(home)
     if not api_key and not profile_keys:
         raise ConfigError(f"set {keys.VARIABLE} in {home / '.env'}, or each replica would make up a key of its own")

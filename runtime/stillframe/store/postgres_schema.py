@@ -13,6 +13,7 @@ CREATE TABLE sessions (
     row_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, profile text NOT NULL, id text NOT NULL,
     epoch bigint NOT NULL, created float8 NOT NULL, updated float8 NOT NULL, head bytea NOT NULL, UNIQUE (profile, id)
 ) WITH (fillfactor = 80);
+CREATE TABLE names ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
 CREATE TABLE setups ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
 CREATE TABLE snapshots (profile text, digest text, body bytea NOT NULL, PRIMARY KEY (profile, digest));
 CREATE TABLE frames (

@@ -2,6 +2,9 @@
 
 Each statement gives up the GIL and must win it back from the event loop, so a group commit uses one
 statement for each table rather than one for each row.
+
+Columns hold only digests of profiles, session IDs and turn IDs. Those can be personal too, and it is only a `body`
+that SQLite erases without trace.
 """
 
 from collections.abc import Iterable, Sequence, Sized
@@ -35,13 +38,17 @@ ROWS_PER_STATEMENT = 1000
 SESSIONS_PER_ERASURE = 100
 
 _HEAD, _SETUP, _FRAME, _SNAPSHOT = Decoder(Head), Decoder(Setup), Decoder(Frame), Decoder(Snapshot)
-_REQUEST, _TURN = Decoder(LoggedRequest), Decoder(TurnRecord)
+_KEY, _REQUEST, _TURN = Decoder(SessionKey), Decoder(LoggedRequest), Decoder(TurnRecord)
 _MESSAGE: Decoder[StoredMessage] = Decoder(StoredMessage)
 
 _BY_KEY = "profile = ? AND id = ?"
 _OVERWRITE = "{ON CONFLICT (%s) DO UPDATE SET body = excluded.body}"
 # Shared by all who start to use a snapshot, and exclusive to one who removes unused ones.
 _SNAPSHOTS_LOCK = f"{APPLICATION_ID}, 1"
+
+
+def _digests(key: SessionKey) -> tuple[str, str]:
+    return digest_of(key.profile), digest_of(key.id)
 
 
 def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
@@ -110,7 +117,7 @@ def _insert_records(
 def lock(sql: Sql, targets: Sequence[Lease | SessionKey]) -> None:
     """Lock a transaction's sessions first, in one order, so that two group commits do not deadlock."""
     rows = [target.row for target in targets if isinstance(target, Lease)]
-    keys = [(target.profile, target.id) for target in targets if isinstance(target, SessionKey)]
+    keys = [_digests(target) for target in targets if isinstance(target, SessionKey)]
     wanted, parameters = ["SELECT unnest(?::bigint[])"], [rows]
     if keys:
         wanted.append(
@@ -126,11 +133,12 @@ def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None
     inserted = sql(
         "INSERT INTO sessions (profile, id, epoch, created, updated, head) VALUES (?, ?, 1, ?, ?, ?) "
         "ON CONFLICT DO NOTHING RETURNING row_id",
-        (key.profile, key.id, dump.created, dump.updated, encode(dump.head)),
+        (*_digests(key), dump.created, dump.updated, encode(dump.head)),
     )
     if not inserted:
         return None
     [(row,)] = inserted
+    sql("INSERT INTO names (session, body) VALUES (?, ?)", (row, encode(key)))
     _insert_frames(sql, [(row, frame, dump.snapshots[frame.digest]) for frame in dump.frames])
     _insert_records(
         sql,
@@ -177,7 +185,7 @@ def log(sql: Sql, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
 
 
 def claim(sql: Sql, key: SessionKey, durable: bool) -> Resumed | None:
-    sql(f"UPDATE sessions SET epoch = epoch + 1 WHERE {_BY_KEY}", (key.profile, key.id))
+    sql(f"UPDATE sessions SET epoch = epoch + 1 WHERE {_BY_KEY}", _digests(key))
     return resume(sql, key, durable)
 
 
@@ -187,7 +195,7 @@ def resume(sql: Sql, key: SessionKey, durable: bool) -> Resumed | None:
         "JOIN setups u ON u.session = s.row_id JOIN frames f ON f.session = s.row_id "
         "JOIN snapshots n ON n.profile = s.profile AND n.digest = f.digest WHERE s.profile = ? AND s.id = ? "
         "AND f.generation = (SELECT max(generation) FROM frames WHERE session = s.row_id)",
-        (key.profile, key.id),
+        _digests(key),
     )
     if not found:
         return None
@@ -203,7 +211,7 @@ def messages(sql: Sql, row: int, first: int = 0) -> list[StoredMessage]:
 
 
 def setup(sql: Sql, key: SessionKey) -> Setup | None:
-    rows = sql(f"SELECT body FROM sessions JOIN setups ON session = row_id WHERE {_BY_KEY}", (key.profile, key.id))
+    rows = sql(f"SELECT body FROM sessions JOIN setups ON session = row_id WHERE {_BY_KEY}", _digests(key))
     return _SETUP.decode(rows[0][0]) if rows else None
 
 
@@ -215,7 +223,7 @@ def turn(sql: Sql, lease: Lease, turn_id: str) -> TurnRecord | None:
 def dump(sql: Sql, key: SessionKey) -> Dump | None:
     found = sql(
         f"SELECT row_id, created, updated, head, body FROM sessions JOIN setups ON session = row_id WHERE {_BY_KEY}",
-        (key.profile, key.id),
+        _digests(key),
     )
     if not found:
         return None
@@ -223,7 +231,7 @@ def dump(sql: Sql, key: SessionKey) -> Dump | None:
     snapshots = sql(
         "SELECT digest, body FROM snapshots WHERE profile = ? "
         "AND digest IN (SELECT digest FROM frames WHERE session = ?)",
-        (key.profile, row),
+        (digest_of(key.profile), row),
     )
     return Dump(
         created,
@@ -239,20 +247,25 @@ def dump(sql: Sql, key: SessionKey) -> Dump | None:
 
 
 def sessions(sql: Sql, profile: str, durable: bool) -> list[SessionInfo]:
-    rows = sql("SELECT id, created, updated, head FROM sessions WHERE profile = ?", (profile,))
-    return [SessionInfo(id, made, updated, _HEAD.decode(head).turns, durable) for id, made, updated, head in rows]
+    rows = sql(
+        "SELECT body, created, updated, head FROM sessions JOIN names ON session = row_id WHERE profile = ?",
+        (digest_of(profile),),
+    )
+    return [
+        SessionInfo(_KEY.decode(key).id, created, updated, _HEAD.decode(head).turns, durable)
+        for key, created, updated, head in rows
+    ]
 
 
 def keys(sql: Sql) -> list[SessionKey]:
-    return [SessionKey(*key) for key in sql("SELECT profile, id FROM sessions ORDER BY row_id", ())]
+    return _decode_all(_KEY, sql("SELECT body FROM names ORDER BY session", ()))
 
 
 def to_erase(sql: Sql, profile: str, session_id: str | None) -> list[int]:
     """A large profile goes in steps, so that other commits get their turn."""
-    where, parameters = ("profile = ?", (profile,)) if session_id is None else (_BY_KEY, (profile, session_id))
-    return [
-        row for (row,) in sql(f"SELECT row_id FROM sessions WHERE {where} LIMIT {SESSIONS_PER_ERASURE}", parameters)
-    ]
+    where, names = ("profile = ?", [profile]) if session_id is None else (_BY_KEY, [profile, session_id])
+    rows = sql(f"SELECT row_id FROM sessions WHERE {where} LIMIT {SESSIONS_PER_ERASURE}", list(map(digest_of, names)))
+    return [row for (row,) in rows]
 
 
 def erase(sql: Sql, rows: Sequence[int]) -> set[int]:
@@ -271,15 +284,17 @@ def erase(sql: Sql, rows: Sequence[int]) -> set[int]:
 def lengths(sql: Sql, profile: str) -> dict[int, int]:
     """How many messages each of a profile's sessions has."""
     last = "SELECT number FROM messages WHERE session = row_id ORDER BY number DESC LIMIT 1"
-    return dict(sql(f"SELECT row_id, coalesce(({last}) + 1, 0) FROM sessions WHERE profile = ?", (profile,)))
+    select = f"SELECT row_id, coalesce(({last}) + 1, 0) FROM sessions WHERE profile = ?"
+    return dict(sql(select, (digest_of(profile),)))
 
 
 def messages_at(sql: Sql, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], tuple[str, float, StoredMessage]]:
     """By session row and message number: the session's ID, its time of change, and the message."""
     values, parameters = _values(places)
     rows = sql(
-        f"SELECT session, number, id, updated, body FROM ({values}) AS v "
-        "JOIN messages ON session = v.column1 AND number = v.column2 JOIN sessions ON row_id = session",
+        f"SELECT row_id, number, n.body, updated, m.body FROM ({values}) AS v "
+        "JOIN messages m ON m.session = v.column1 AND number = v.column2 "
+        "JOIN sessions ON row_id = m.session JOIN names n ON n.session = row_id",
         parameters,
     )
-    return {(row, number): (id, updated, _MESSAGE.decode(body)) for row, number, id, updated, body in rows}
+    return {(row, number): (_KEY.decode(key).id, at, _MESSAGE.decode(body)) for row, number, key, at, body in rows}

@@ -51,6 +51,7 @@ SCHEMA = (
     )""",
     "CREATE TABLE slots (slot INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     "CREATE TABLE spare (size INTEGER, slot INTEGER, PRIMARY KEY (size, slot)) WITHOUT ROWID",
+    *_records("names", "session INTEGER"),
     *_records("setups", "session INTEGER", again="replace"),
     *_records("snapshots", "profile TEXT, digest TEXT", again="ignore"),
     *_records("frames", "session INTEGER, generation INTEGER", "profile TEXT, digest TEXT"),
@@ -60,6 +61,7 @@ SCHEMA = (
     "CREATE INDEX frames_by_snapshot ON frames_slots (profile, digest)",
     "CREATE INDEX requests_by_session ON requests_slots (session)",
     """CREATE TRIGGER sessions_erase AFTER DELETE ON sessions BEGIN
+        DELETE FROM names_slots WHERE session = OLD.row_id;
         DELETE FROM setups_slots WHERE session = OLD.row_id;
         DELETE FROM frames_slots WHERE session = OLD.row_id;
         DELETE FROM messages_slots WHERE session = OLD.row_id;
