@@ -1,9 +1,9 @@
 """The prompt assembler actor: gathers a profile's sources, as cheaply as each message allows."""
 
 import logging
+import os
 from collections.abc import Hashable
 from datetime import date
-from pathlib import Path
 from typing import Any, assert_never
 
 from msgspec import Struct
@@ -24,7 +24,7 @@ from ..tools import Toolbox
 from ..transcript import Injection
 from . import documents, prompt, skills
 from .documents import Document
-from .shelf import LAG_SECONDS, Shelf
+from .shelf import LAG_SECONDS, Reading, Shelf
 
 log = logging.getLogger("stillframe")
 
@@ -41,6 +41,7 @@ class _Watched(Struct, frozen=True):
 class AssemblerActor(Actor[AssemblerMessage]):
     def __init__(self, peers: Peers, profile: Profile, shelf: Shelf, toolbox: Toolbox) -> None:
         self._peers, self._profile, self._shelf, self._toolbox = peers, profile, shelf, toolbox
+        self._folders = tuple(map(str, profile.folders))  # paths cost too much to join and hash at every turn
         self._watched: _Watched | None = None
         self._catalogue: tuple[object, skills.Catalogue] | None = None
         self._external: tuple[float, list[Document]] | None = None
@@ -68,9 +69,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
     async def _gather(self, setup: Setup, frozen: Snapshot | None, exact: bool) -> Sources:
         watched = await self._watch()
         settings, bare = watched.settings, bool(setup.transient and setup.transient.bare)
-        catalogue = skills.Catalogue((), ()) if bare else await self._skills(settings, exact)
+        catalogue, found = await self._files(settings, setup.cwd, exact)
+        if bare:
+            catalogue = skills.Catalogue((), ())
         tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact, frozen)
-        found = await self._documents(settings, setup, exact)
         texts = {
             SKILLS: catalogue.index(tools.names),
             INSTRUCTIONS: setup.instructions or "",
@@ -123,25 +125,20 @@ class AssemblerActor(Actor[AssemblerMessage]):
             found.append(Document(name, text, (over,) if len(text) > limit else ()))
         return tuple(found)
 
-    async def _documents(self, settings: Settings, setup: Setup, exact: bool) -> list[Document]:
-        found = []
-        for folder in reversed(self._profile.folders):
-            if soul := await self._shelf.read(documents.read_soul, (folder, settings.file_chars), exact):
-                found.append(soul)
-                break
-        if setup.cwd:
-            found += await self._shelf.read(documents.read_project, (setup.cwd, settings.file_chars), exact)
-        return found
-
-    async def _skills(self, settings: Settings, exact: bool) -> skills.Catalogue:
-        folders = self._profile.folders
-        base = folders[0] if folders else Path()
-        roots = [base / folder for folder in settings.skills.external_dirs] + [folder / "skills" for folder in folders]
-        scans = [await self._shelf.read(skills.scan, root, exact) for root in roots]
+    async def _files(self, settings: Settings, cwd: str | None, exact: bool) -> tuple[skills.Catalogue, list[Document]]:
+        """The skills, the nearest SOUL.md and the project's file."""
+        folders, limit = self._folders, settings.file_chars
+        external = [os.path.join(*folders[:1], folder) for folder in settings.skills.external_dirs]
+        roots: list[Reading] = [(skills.scan, root) for root in (*external, *(f"{own}/skills" for own in folders))]
+        souls: list[Reading] = [(documents.read_soul, (folder, limit)) for folder in folders]
+        project: list[Reading] = [(documents.read_project, (cwd, limit))] if cwd else []
+        found = await self._shelf.read(roots + souls + project, exact)
+        rules = found.pop() if project else ()
+        scans, soul = found[: len(roots)], list(filter(None, found[len(roots) :]))[-1:]
         made_from = scans, settings.skills.disabled  # an unchanged scan is the same object, so this is cheap
         if self._catalogue is None or self._catalogue[0] != made_from:
             self._catalogue = made_from, skills.Catalogue(*made_from)
-        return self._catalogue[1]
+        return self._catalogue[1], [*soul, *rules]
 
     async def _recall(self, settings: Settings, exact: bool) -> list[Document]:
         """A block from each external memory provider."""
@@ -161,7 +158,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
 
     async def _load_skill(self, message: LoadSkill) -> Injection | None:
         settings = (await self._watch()).settings
-        skill = (await self._skills(settings, exact=True)).skills.get(skills.slug(message.name))
+        catalogue, _ = await self._files(settings, None, exact=True)
+        skill = catalogue.skills.get(skills.slug(message.name))
         if skill is None:
             return None
         variables = {"HERMES_SKILL_DIR": skill.folder, "HERMES_SESSION_ID": message.session_id}

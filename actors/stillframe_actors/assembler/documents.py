@@ -34,9 +34,9 @@ class Document(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
 
 
-def read_soul(key: tuple[Path, int], previous: object) -> Document | None:
+def read_soul(key: tuple[str, int], previous: object) -> Document | None:
     folder, limit = key
-    return _read(folder / SOUL, SOUL, limit)
+    return _read(Path(folder, SOUL), SOUL, limit)
 
 
 def read_project(key: tuple[str, int], previous: object) -> tuple[Document, ...]:

@@ -45,10 +45,10 @@ def slug(name: str) -> str:
     return re.sub(r"[\s_]+", "-", name.strip().lower())
 
 
-def scan(root: Path, previous: Scan | None) -> Scan:
+def scan(root: str, previous: Scan | None) -> Scan:
     """Blocks. Parses only the files whose stamp changed, and returns `previous` itself if none did."""
     found: Scan = {}
-    for path, category in _skill_files(str(root), ()):
+    for path, category in _skill_files(root, ()):
         now, known = stamp(path), (previous or {}).get(path)
         found[path] = known if known and known[0] == now else (now, _parse(Path(path), category))
     return previous if previous is not None and found == previous else found
