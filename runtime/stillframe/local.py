@@ -24,6 +24,8 @@ from stillframe_actors.transport import WireRequest, WireResponse
 if TYPE_CHECKING:
     from stillframe_actors.provider.http import HttpTransport
 
+MAX_CONTEXT = 2**24
+
 
 class LocalModel:
     """A transport that starts its server again if that has died."""
@@ -71,6 +73,8 @@ class LocalModel:
 def _spawn(model: str, context: int | None) -> "subprocess.Popen[bytes]":
     if not all(importlib.util.find_spec(name) for name in ("xllamacpp", "huggingface_hub")):
         raise ConfigError("model.provider 'local' needs an extra: pip install 'stillframe[local]'")
+    if context and context > MAX_CONTEXT:
+        raise ConfigError(f"model.context_length can be at most {MAX_CONTEXT:,} with model.provider 'local'")
     script = Path(__file__).with_name("local_server.py")
     # Its own session keeps the terminal's Ctrl-C from it, since that is meant for the turn.
     child = subprocess.Popen(

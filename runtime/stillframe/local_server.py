@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_QUANT = "Q4_K_M"
+CACHE_MIB = 4096
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf)|:([\w.-]+))?", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
@@ -90,8 +91,10 @@ def serve(path: Path, context: int, prefix: str) -> Any:
     options = xllamacpp.CommonParams()
     options.model.path, options.port, options.api_prefix = str(path), 0, prefix
     options.ui = options.endpoint_slots = False
-    # One slot has the whole window. Other sessions' prefixes wait in llama.cpp's RAM cache.
     options.n_ctx, options.n_parallel, options.verbosity = context, 1, 1
+    # The one slot has the whole window, and other sessions' prefixes wait in RAM. Matching by similarity would skip
+    # that for sessions that share a system prompt, and each would overwrite the other's history.
+    options.slot_prompt_similarity, options.cache_ram_mib = 0, CACHE_MIB
     if threads := os.environ.get("LLAMA_ARG_THREADS"):  # llama.cpp's own variable, which the binding does not read
         options.cpuparams.n_threads = options.cpuparams_batch.n_threads = int(threads)
     with tempfile.TemporaryFile() as log:

@@ -109,6 +109,13 @@ async def test_a_schema_without_an_end_gets_a_reply_of_bounded_size():
     assert reply["usage"]["completion_tokens"] < 50_000
 
 
+async def test_huge_numbers_in_a_model_name_or_a_schema_are_answered():
+    output = {"type": "json_schema", "json_schema": {"schema": {"const": 10**30}}}
+    for maker in ("claude", "gpt"):
+        reply = await Client().chat(user("Hi"), model=f"{maker}-{'9' * 5000}", response_format=output)
+        assert reply["choices"][0]["message"]["content"] == str(10**30)
+
+
 async def test_a_rate_limit_says_how_long_to_wait():
     response = await Client(rate_limit_rate=1, retry_after_seconds=1.5).open(CHAT, model="m", messages=[user("Hi")])
     assert (response.headers["retry-after"], response.headers["retry-after-ms"]) == ("2", "1500")

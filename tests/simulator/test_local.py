@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from stillframe import ConfigError, Runtime
+from stillframe import ConfigError, ContextOverflowError, Runtime
 from tests.support.real_model import gguf_path
 from tests.support.simulator import threads
 
@@ -32,8 +32,8 @@ def config(model, **more):
     return {"model": settings, "memory": {"memory_enabled": False}}
 
 
-async def ask(model):
-    async with Runtime(config=config(model)) as runtime:
+async def ask(model, **more):
+    async with Runtime(config=config(model, **more)) as runtime:
         return await (await runtime.session()).send("Hi")
 
 
@@ -90,7 +90,9 @@ async def test_a_gguf_file_answers_from_its_cache_in_silence_and_leaves_nothing_
     before = threads()
     async with Runtime(config=config(gguf_path())) as runtime:
         session = await runtime.session()
-        first, second = await session.send("Hi"), await session.send("Go on")
+        first = await session.send("Hi, how are you?")
+        await (await runtime.session()).send("Another session takes the server's one slot")
+        second = await session.send("Go on")
         [server] = servers()
         assert os.getsid(server) != os.getsid(0)  # out of reach of the terminal's Ctrl-C
     assert first.text.strip()
@@ -112,8 +114,10 @@ async def test_a_server_that_died_is_started_again(anyio_backend):
 @on_asyncio
 async def test_the_window_is_the_configured_one(anyio_backend):
     async with Runtime(config=config(gguf_path(), context_length=512)) as runtime:
-        with pytest.raises(Exception, match="512"):
+        with pytest.raises(ContextOverflowError, match="512"):
             await (await runtime.session()).send("1 " * 300)
+    with pytest.raises(ConfigError, match=r"model\.context_length can be at most"):
+        await ask(gguf_path(), context_length=2**33)
 
 
 async def test_leaving_while_the_model_loads_stops_the_server():

@@ -7,12 +7,14 @@ from .wire import LABEL
 
 MAX_VALUES = 10_000  # references can make a small schema describe a huge value, or an endless one
 MAX_DEPTH = 32
+MAX_CHARACTERS = 2**26
 
 _PLAIN = {"string": LABEL, "boolean": True, "array": [], "object": {}}
 
 
 def example(schema: dict[str, Any]) -> Any:
-    return _value(schema, schema, iter(range(MAX_VALUES, 0, -1)), MAX_DEPTH)
+    values = min(MAX_VALUES, MAX_CHARACTERS // len(str(schema)))  # no one value is longer than the schema
+    return _value(schema, schema, iter(range(values, 0, -1)), MAX_DEPTH)
 
 
 def _value(schema: object, root: dict[str, Any], budget: Iterator[int], depth: int) -> Any:

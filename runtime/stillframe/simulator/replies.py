@@ -2,6 +2,7 @@
 
 import re
 
+import msgspec
 import orjson
 
 from . import signatures
@@ -20,7 +21,7 @@ def default_answer(question: Question, request: Request, tokens: int) -> Answer:
         return Answer(calls=(_example_call(request.forced_tool or question.tools[0], request),))
     wanted = [] if question.after_tool else _CALL.findall(question.text)
     if request.schema is not None and not wanted:
-        return Answer(as_json(example(request.schema)))
+        return Answer(msgspec.json.encode(example(request.schema)).decode())  # orjson has no big integers
     if question.after_tool:
         return Answer(f"The tool returned {_quote(question.text)}.", tokens)
     if question.purpose == "summary":

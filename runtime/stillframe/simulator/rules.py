@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from .options import SimulatorOptions
 
-_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d)(?!\d))?(?:-([a-z]+))?")
-_GPT = re.compile(r"(?:^|/)(?:gpt-(\d+)(?:\.(\d+))?|o\d)")
+_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d{1,3})(?:[-.](\d)(?!\d))?(?:-([a-z]+))?")
+_GPT = re.compile(r"(?:^|/)(?:gpt-(\d{1,3})(?:\.(\d{1,3}))?|o\d)")
 
 _CLAUDE_MINIMUM = {("opus", 4, 7): 2048, ("opus", 4, 6): 4096, ("opus", 4, 5): 4096, ("haiku", 4, 5): 4096}
 
