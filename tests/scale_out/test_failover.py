@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support import replicas
+from tests.support.files import write
 from tests.support.postgres import missing, program
 
 
@@ -44,3 +45,18 @@ def test_no_fault_loses_doubles_or_forks_what_was_acknowledged(front):
     moves = {fault: figures["moves"] for fault, figures in report["faults"].items()}
     assert moves["none"] == 0, "the front gave no affinity"
     assert moves["move"] >= 2 and moves["kill"] > 0 and moves["pause"] > 0, "a fault moved no session"
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("{}", "config.yaml: replicas need a postgresql:// URL"),
+        ("{sessions: {store: 'postgresql:///unused'}, memory: {provider: postgres}}", "set STILLFRAME_API_KEY"),
+    ],
+)
+def test_ray_refuses_a_home_on_which_replicas_would_disagree(home, tmp_path, config, cause):
+    require("ray")
+    write(home / "config.yaml", config)
+    command = [*replicas.ISOLATED, *replicas.SERVE_RUN, f"home={home}"]
+    result = subprocess.run(command, env=os.environ | replicas.ray_variables(tmp_path), capture_output=True, text=True)
+    assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr

@@ -26,6 +26,19 @@ ISOLATED = [
     *("--net", "--pid", "--fork", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
 ]
+SERVE_RUN = [Path(sys.executable).with_name("serve"), "run", "stillframe.server.ray:app"]
+
+
+def ray_variables(folder):
+    write(folder / "user/ray_bootstrap_config.yaml", "provider: {type: local}\n")  # skips the metadata probe
+    return {
+        "HOME": str(folder / "user"),
+        "RAY_TMPDIR": str(folder),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_worker_niceness": "0",  # at Ray's 15, a busy machine starves the replicas past their health checks
+    }
 
 
 def is_isolated():
@@ -98,25 +111,14 @@ class Ray(Front):
     def start(self):
         if not is_isolated():
             raise RuntimeError("Ray runs only under ISOLATED")
-        write(self.folder / "user/ray_bootstrap_config.yaml", "provider: {type: local}\n")  # skips the metadata probe
+        command, variables = [*SERVE_RUN, f"home={self.home('home')}", "replicas=2"], ray_variables(self.folder)
         for attempts_left in (2, 1, 0):
             try:
-                return self.await_health(self.url, self._serve())
+                self.await_health(self.url, self.spawn(*command, **variables))
+                break
             except RuntimeError as error:  # Ray gives a node a fixed 30 s to start, which a busy machine can miss
                 if "timed out during startup" not in str(error) or not attempts_left:
                     raise
-
-    def _serve(self):
-        return self.spawn(
-            *(Path(sys.executable).with_name("serve"), "run", "stillframe.server.ray:app"),
-            *(f"home={self.home('home')}", "replicas=2"),
-            HOME=str(self.folder / "user"),
-            RAY_TMPDIR=str(self.folder),
-            RAY_USAGE_STATS_ENABLED="0",
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-            RAY_SERVE_THROUGHPUT_OPTIMIZED="1",
-            RAY_worker_niceness="0",  # at Ray's 15, a busy machine starves the replicas past their health checks
-        )
 
     def replica(self):
         """This PID namespace holds only what we started."""

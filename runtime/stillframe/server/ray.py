@@ -61,8 +61,7 @@ def app(args: dict[str, Any]) -> Any:
 def _replica(home: Path, profile_keys: Path | None) -> Starlette:
     """Keys are read on each node, so they never travel through Ray."""
     settings = ConfigLoader((), in_process=False).load((home,), None)
-    memory = settings.memory
-    if not is_postgres(settings.sessions.store) or (memory.memory_enabled and memory.provider != "postgres"):
+    if not is_postgres(settings.sessions.store) or settings.memory.provider != "postgres":
         needed = "a postgresql:// URL in sessions.store, and memory.provider: postgres"
         raise ConfigError(f"{home / 'config.yaml'}: replicas need {needed}")
     api_key = keys.find_owner_key(home)
