@@ -34,7 +34,7 @@ KEY = "bench-key"
 MOST_CPU_RATIO = 2
 FRONTS = ("embedded", "native", "openai", "stateless")
 TARGETED = ("native", "openai")  # a stateless turn also makes and drops a session, and is sent its whole history
-FULL = {"sessions": SESSIONS, "turns": TURNS, "rounds": 5, "streams": 5000, "stream_delay": 3.0}
+FULL = {"sessions": SESSIONS, "turns": TURNS, "rounds": 5, "stream_delay": 3.0}
 TINY = {"sessions": 2, "turns": 2, "rounds": 1, "streams": 20, "stream_delay": 0.02}
 
 
@@ -80,12 +80,12 @@ class Host:
 
 
 @contextmanager
-def hosting(options, delay, profile=None, **model):
+def hosting(options, delay, **model):
     SCRATCH.mkdir(parents=True, exist_ok=True)
     with mock.serving(delay) as url, tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
         home = homes.write_home(Path(folder), url, model=homes.model_config(url) | model)
         command = [sys.executable, "-m", "benchmarks.hosting", "--backend", options.backend, "--host", home]
-        command += ["--profile", profile] if profile else []
+        command += ["--profile", options.profile] if options.profile else []
         with subprocess.Popen(
             command, cwd=mock.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as child:
@@ -160,7 +160,7 @@ async def turn_cpu_ms(server, front, names, turns):
 async def cost(options, sessions, turns, rounds, **_):
     """The fronts take turns in one process, and each is set against the embedded figure of its own round."""
     samples = {front: [] for front in FRONTS}
-    with hosting(options, options.delay, options.profile) as server:
+    with hosting(options, options.delay) as server:
         for number in range(rounds):
             for front, figures in samples.items():
                 names = [f"{front}-{number}-{session}" for session in range(sessions)]
@@ -212,8 +212,9 @@ def main():
     parser.add_argument("--backend", choices=["asyncio", "trio"], default="asyncio")
     parser.add_argument("--only", choices=["cost", "crowd"])
     parser.add_argument("--delay", type=float, default=0, help="seconds between the provider's chunks, for the cost")
+    parser.add_argument("--streams", type=int, default=5000, help="how many turns to hold open at once")
     parser.add_argument("--tiny", action="store_true", help="only show that it runs; no target is checked")
-    parser.add_argument("--profile", metavar="FILE", help="save the host's profile of the cost run, for pstats")
+    parser.add_argument("--profile", metavar="FILE", help="with --only: save the host's profile, for pstats")
     parser.add_argument("--host", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.host:
@@ -226,7 +227,8 @@ def main():
         return
     mock.allow_many_sockets()
     parts = [part for part in (cost, crowd) if options.only in (None, part.__name__)]
-    figures = {part.__name__: asyncio.run(part(options, **(TINY if options.tiny else FULL))) for part in parts}
+    sizes = TINY if options.tiny else FULL | {"streams": options.streams}
+    figures = {part.__name__: asyncio.run(part(options, **sizes)) for part in parts}
     print(json.dumps(figures, indent=2))
     if not options.tiny and (missed := list(missed_targets(figures))):
         sys.exit(f"missed: {'; '.join(missed)}")

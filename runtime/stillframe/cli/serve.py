@@ -1,19 +1,12 @@
 """`stillframe serve`"""
 
-import io
 import ipaddress
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 import anyio
 import click
-import msgspec
-from dotenv import dotenv_values
-
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.files import parse_yaml, read_text
 
 from ..runtime import Runtime
 from .common import home_option, locate, printable
@@ -61,13 +54,12 @@ def command(
         raise click.ClickException(f"{error.name} is missing; install Stillframe with its `server` extra") from error
 
     root = locate(home, None).home
-    in_home = dotenv_values(stream=io.StringIO(read_text(root / ".env") or ""))
     listener = process.listen(host, port)
     runtime = Runtime(root)
     app = create_app(
         runtime,
-        api_key=os.environ.get(keys.VARIABLE) or in_home.get(keys.VARIABLE),
-        profile_keys=_read_keys(profile_keys) if profile_keys else None,
+        api_key=keys.find_owner_key(root),
+        profile_keys=keys.read_profile_keys(profile_keys) if profile_keys else None,
         **{name: value for name, value in limits.items() if value is not None},
     )
     address, port = listener.getsockname()[:2]
@@ -82,13 +74,3 @@ def command(
     logging.getLogger("stillframe").setLevel(logging.WARNING)  # there is no terminal here to print notices on
     logging.getLogger("stillframe.server").setLevel(logging.INFO)
     anyio.run(process.serve, runtime, app, listener, backend, drain_seconds, ready, backend=backend)
-
-
-def _read_keys(path: Path) -> dict[str, str | list[str]]:
-    try:
-        found = msgspec.convert(parse_yaml(read_text(path) or "", path) or {}, dict[str, str | list[str]])
-    except msgspec.ValidationError as error:
-        raise ConfigError(f"{path}: expected `PROFILE: KEY` lines, with numbers in quotes ({error})") from None
-    if not found:
-        raise ConfigError(f"{path} holds no keys; expected `PROFILE: KEY` lines")
-    return found

@@ -1,6 +1,5 @@
 """One request with a valid key. Handlers reach a profile only through here, which is what keeps profiles apart."""
 
-from functools import cached_property
 from typing import TypeVar
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -9,7 +8,6 @@ import msgspec
 from starlette.requests import Request
 
 from .. import arguments
-from ..profiles import HomeProfile
 from ..session import Session
 from .discretion import withhold
 from .host import Host
@@ -22,7 +20,7 @@ BODY_SECONDS = 60.0
 
 
 class Call:
-    def __init__(self, host: Host, request: Request, grant: Grant) -> None:
+    def __init__(self, host: Host, request: Request, grant: Grant, parameters: tuple[str, ...]) -> None:
         self.host, self.request, self.grant = host, request, grant
         self.runtime, self.system = host.runtime, host.system()
         raw = request.scope["query_string"]
@@ -30,13 +28,13 @@ class Call:
             self.query = dict(parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")) if raw else {}
         except UnicodeError:
             raise invalid("the query must be percent-encoded UTF-8") from None
-
-    @cached_property
-    def profile(self) -> HomeProfile:
+        for name in self.query:  # a misspelt `profile` would otherwise reach the root
+            if name not in parameters:
+                raise invalid(f"this route has no query parameter {name[:100]!r}")
         asked = self.query.get("profile")
-        if asked is not None and not self.grant.owner and asked != self.grant.profile:
+        if asked is not None and not grant.owner and asked != grant.profile:
             raise Problem(403, "forbidden", "this key is bound to another profile")
-        return self.system.profiles[self.grant.profile if asked is None else arguments.identifier(asked, "profile")]
+        self.profile = self.system.profiles[grant.profile if asked is None else arguments.identifier(asked, "profile")]
 
     @property
     def session(self) -> Session:

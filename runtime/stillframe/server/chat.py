@@ -132,6 +132,6 @@ OPERATIONS = (
         reply=dict[str, Any],
         events=dict[str, Any],
     ),
-    Operation("GET", "/v1/models", list_models, query=()),
+    Operation("GET", "/v1/models", list_models),
     Operation("GET", "/v1/models/{model}", get_model),
 )

@@ -63,7 +63,7 @@ class Delivery:
         self._trace: TurnTrace | None = None
         self._events: list[Event] = []
         self._arrival: anyio.Event | None = None
-        self._started = self._keep_alive = self._gone = False
+        self._started = self._ending = self._keep_alive = self._gone = False
         self._writing: anyio.CancelScope | None = None
         self._ticks = 0  # since the last write began
 
@@ -93,6 +93,7 @@ class Delivery:
             raise failure
 
     async def _take(self) -> None:
+        await self._call.host.pace()
         actor = self._call.system.sessions(self._address)
         emit = self._put if self._stream or self._trace else None
         turn = messages.Send(self._message, None, self._turn_id, emit, ())
@@ -135,7 +136,7 @@ class Delivery:
         return b"".join([self._voice.event(self._call.shown(event)) for event in _joined(events)])
 
     async def _write(self, data: bytes, more: bool) -> None:
-        self._keep_alive, self._ticks = False, 0
+        self._keep_alive, self._ticks, self._ending = False, 0, not more
         if self._gone:
             return
         try:
@@ -156,6 +157,8 @@ class Delivery:
         while not (self._writing and self._ticks >= STALL_TICKS):
             with anyio.move_on_after(KEEP_ALIVE_SECONDS):
                 if (await self._call.request.receive())["type"] == "http.disconnect":
+                    if self._ending:  # Hypercorn says so within the last write, before it frees the connection
+                        return
                     break
             self._ticks += 1
             self._keep_alive = True
@@ -170,7 +173,7 @@ class Delivery:
         """Not by `Delete`, which would also scrub the durable store, where this session never was."""
         system, (profile, session_id) = self._call.system, self._address
         with anyio.CancelScope(shield=True):
-            await system.sessions.stop(lambda address: address[1] is session_id)
+            await system.sessions.stop_each([self._address])
             await system.peers.stores.ram.erase(profile.key, session_id)
 
 

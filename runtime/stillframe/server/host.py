@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import anyio
+import anyio.lowlevel
+
 from ..runtime import Runtime, system_of
 from ..system import System
 from .keys import Grant, Keys
@@ -15,6 +18,7 @@ from .spans import Spans
 MAX_REQUESTS = 8000
 MAX_PROFILE_REQUESTS = 256
 MAX_BODY_BYTES = 8 * 2**20
+STARTS_PER_PASS = 64
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Host:
     open_requests: int = 0
     _open_by_profile: Counter[str | None] = field(default_factory=Counter)
     _watched: System | None = None
+    _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))
 
     def system(self) -> System:
         """Instruments are attached on first use, because a mounted app gets no lifespan."""
@@ -38,6 +43,14 @@ class Host:
             system.peers.observers.extend((self.metrics.observe, self.spans.observe))
             system.tasks.start_soon(self.metrics.watch_loop)
         return system
+
+    async def pace(self) -> None:
+        """Spread a burst of turns over passes of the event loop.
+
+        Thousands that move in step make each pass last seconds, until their connections to the provider time out.
+        """
+        async with self._starting:
+            await anyio.lowlevel.checkpoint()
 
     @contextmanager
     def admitted(self, grant: Grant) -> Iterator[None]:

@@ -73,6 +73,6 @@ def read_profile_keys(path: Path) -> dict[str, str | list[str]]:
         found = msgspec.convert(parse_yaml(read_text(path) or "", path) or {}, dict[str, str | list[str]])
     except msgspec.ValidationError as error:
         raise ConfigError(f"{path}: expected `PROFILE: KEY` lines, with numbers in quotes ({error})") from None
-    if not found:
+    if not any(found.values()):
         raise ConfigError(f"{path} holds no keys; expected `PROFILE: KEY` lines")
     return found

@@ -1,6 +1,7 @@
 """A route that needs a key. Its handler's annotations say what to decode, and feed the OpenAPI description."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -47,11 +48,8 @@ class Endpoint:
                 raise Problem(401, "invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
             if self._operation.owner_only and not grant.owner:
                 raise Problem(403, "forbidden", "this route needs the owner's key")
-            if self._operation.limited:
-                with host.admitted(grant):
-                    await self._answer(Call(host, request, grant), send)
-            else:
-                await self._answer(Call(host, request, grant), send)
+            with host.admitted(grant) if self._operation.limited else nullcontext():
+                await self._answer(Call(host, request, grant, self._operation.query), send)
         except ClientDisconnect:
             pass  # before its body was whole, so nothing has been done
         except Exception as error:

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from stillframe_actors.profile import Target
 
-from .. import home
 from .call import Call
 from .operations import Operation
 from .problems import Problem, invalid
@@ -30,13 +29,11 @@ async def list_profiles(call: Call) -> ProfileNames:
     """List the profiles that this key reaches. Null is the root."""
     if not call.grant.owner:
         return ProfileNames([call.grant.profile])
-    root = call.system.options.home
-    names = await call.system.shelf.workers.run(home.list_profiles, root) if root else []
-    return ProfileNames([None, *names])
+    return ProfileNames([None, *await call.system.profiles.names()])
 
 
 async def create_profile(call: Call) -> None:
-    """Create a profile's folder now. Its first use would also do that."""
+    """Create a profile now. Its first use would also do that."""
     await call.system.profiles[call.segment("name")].create()
 
 
