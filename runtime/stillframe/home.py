@@ -37,9 +37,10 @@ def profile_folder(root: Path, name: str | None) -> Path:
 def create_profile(root: Path, name: str | None) -> None:
     folder = profile_folder(root, name)
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for level in (root,) if name is None else (root, folder.parent, folder):  # parents would not get the mode
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
         if name is not None and folder.name != name and not (folder / _NAME_FILE).exists():
+            (folder / _NAME_FILE).touch(mode=0o600)
             (folder / _NAME_FILE).write_bytes(_name_bytes(name))
     except OSError as error:
         raise StoreError(f"{folder} cannot be created: {error.strerror}") from error

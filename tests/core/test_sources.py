@@ -110,6 +110,7 @@ async def test_unusable_files_are_named_and_the_rest_loads(start, provider, home
 
 @pytest.mark.parametrize("changed", ["SOUL.md", "AGENTS.md", "skills/new/SKILL.md"])
 async def test_compress_picks_up_a_change_to_any_one_source(start, provider, home, changed):
+    """C6."""
     async with start() as runtime:
         session = await runtime.session(cwd=home)
         await session.send("hello")
@@ -156,6 +157,7 @@ async def test_nested_rules_arrive_once_in_the_first_result_that_touches_their_f
 
 
 async def test_no_rules_come_from_outside_the_project_or_from_dependencies(start, provider, project, tmp_path):
+    """C4."""
     write(tmp_path / "outside/AGENTS.md", "foreign")
     write(project / "node_modules/dep/AGENTS.md", "foreign")
     (project / "link").symlink_to(tmp_path / "outside")
@@ -167,6 +169,7 @@ async def test_no_rules_come_from_outside_the_project_or_from_dependencies(start
 
 
 async def test_the_skills_index_is_sorted_and_takes_front_matter_as_people_write_it(start, provider, home, tmp_path):
+    """C3."""
     skill(home, "work/review", "Use for: reviews")
     skill(home, "work/deploy", '"Quoted: yes"')
     skill(home, "alpha")
@@ -185,6 +188,7 @@ async def test_the_skills_index_is_sorted_and_takes_front_matter_as_people_write
 
 
 async def test_a_skill_added_by_hand_is_in_the_next_new_session(start, provider, home):
+    """C7."""
     async with start(clock=ManualClock()) as runtime:
         await (await runtime.session()).send("hello")
         skill(home, "fresh")
@@ -210,6 +214,7 @@ async def test_a_skill_is_loaded_into_history_by_the_tool_or_a_slash(start, prov
 
 
 async def test_skills_and_rules_survive_compression_or_are_delivered_again(start, provider, home, project):
+    """C5."""
     skill(home, "deploy")
     write(project / "api/AGENTS.md", "api-rules")
     write(project / "big/AGENTS.md", "big-rules " * 800)

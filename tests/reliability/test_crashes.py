@@ -79,6 +79,7 @@ subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", home], check=Tr
 
 
 def test_a_full_disk_fails_clearly_and_the_session_goes_on_once_there_is_room(home, anyio_backend):
+    """M10."""
     on_a_small_disk(
         home,
         anyio_backend,

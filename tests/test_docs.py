@@ -1,0 +1,86 @@
+"""The manual stays true: its links lead somewhere, its programs run, and it names every setting."""
+
+import ast
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import msgspec
+import pytest
+
+from stillframe import Runtime
+from stillframe.simulator import Simulator, serve
+from stillframe.testing import ScriptedModel
+from stillframe_actors.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, (kind, code) in enumerate(FENCE.findall(page.read_text()))
+        if kind == language
+    ]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCE.sub("", page.read_text())):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_configuration_page_names_every_key():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
+    named = set()
+    for first, *others in (re.findall(r"`(.*?)`", row) for row in rows):
+        named |= {first, *(f"{first.partition('.')[0]}.{key}" for key in others)}
+    keys = set()
+    for name, section in msgspec.structs.asdict(Settings()).items():
+        keys |= (
+            {f"{name}.{key}" for key in section.__struct_fields__} if isinstance(section, msgspec.Struct) else {name}
+        )
+    assert named == {key for key in keys if not key.startswith("loaded.")}
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+async def test_python_in_the_manual_runs(code, tmp_path, monkeypatch, anyio_backend):
+    """A fragment may use `runtime` and `session` without making them, and finds a simulator on its default port."""
+    monkeypatch.chdir(tmp_path)
+    async with Runtime(model=ScriptedModel()) as runtime, serve(Simulator()) as address:
+        names = {"__name__": "manual", "runtime": runtime, "session": await runtime.session()}
+        code = code.replace("http://127.0.0.1:8089", address)
+        program = compile(code, "<manual>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if program.co_flags & inspect.CO_COROUTINE:
+            await eval(program, names)
+        else:
+            await anyio.to_thread.run_sync(exec, program, names)
+
+
+def test_the_embedding_example_shows_the_gap():
+    run = subprocess.run([sys.executable, ROOT / "examples/embed.py"], check=True, capture_output=True, text=True)
+    assert [line.partition("miss: ")[2] for line in run.stdout.splitlines()] == [
+        "first_request, stale: []",
+        "None, stale: ['USER.md']",
+        "rebuild, stale: []",
+    ]
