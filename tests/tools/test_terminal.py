@@ -34,7 +34,7 @@ async def test_a_flood_of_output_keeps_its_start_and_end(session, use):
     assert "19,950,011 bytes were cut" in result and len(result) < 51_000
 
 
-@pytest.mark.parametrize(("agent", "arguments"), [({}, {"timeout": 1}), ({"tool_timeout": 3}, {})])
+@pytest.mark.parametrize(("agent", "arguments"), [({}, {"timeout": 1}), ({"tool_timeout": 2}, {})])
 async def test_a_timeout_kills_the_group_and_keeps_the_output(start, use, project, agent, arguments):
     async with start({"agent": agent}, builtin_tools=["terminal"]) as runtime:
         session = await runtime.session(cwd=project)

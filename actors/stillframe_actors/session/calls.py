@@ -1,8 +1,10 @@
 """Running one message's tool calls, in parallel. Every call ends with a result, whatever happens."""
 
 import logging
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,12 @@ from ..transcript import AssistantMessage, Injection, ToolCall, ToolResult, Tool
 from .custody import Custody, Owned
 
 PARALLEL_CALLS = 64
-PATHS_PER_CALL = 64
+PATHS_PER_CALL = 1000
 
 INTERRUPTED = ToolOutput("This call was interrupted. It may or may not have taken effect.", is_error=True)
 
-_SHELL_WORD = re.compile(r""""([^"]+)"|'([^']+)'|([^\s;|&<>()="']+)""")
+_SHELL_WORD = re.compile(r""""([^"]*)"|'([^']*)'|((?:\\.|[^\s;|&<>()=`"'\\])++)""")
+_PATH_CHARS = 4096
 
 log = logging.getLogger("stillframe")
 
@@ -151,9 +154,19 @@ def touched_paths(arguments: str) -> tuple[str, ...]:
         return ()
     texts = {key: value for key, value in given.items() if isinstance(value, str)}
     paths = [texts[key] for key in ("path", "file_path", "workdir") if key in texts]
-    for match in _SHELL_WORD.finditer(texts.get("command", "")):
-        paths.append(str(Path(texts.get("workdir", ""), match[match.lastindex or 0])))
-    return tuple(dict.fromkeys(paths))[:PATHS_PER_CALL]
+    named = islice(chain(paths, _shell_paths(texts.get("command", ""), texts.get("workdir", ""))), PATHS_PER_CALL)
+    return tuple(dict.fromkeys(path for path in named if len(path) <= _PATH_CHARS))
+
+
+def _shell_paths(command: str, folder: str) -> Iterator[str]:
+    """Each word, from where the last `cd` led. Quotes may hold one name, or a command of their own."""
+    previous = ""
+    for match in _SHELL_WORD.finditer(command):
+        quoted = match[1] or match[2] or ""
+        word = quoted or re.sub(r"\\(.)", r"\1", match[3] or "")
+        yield (path := os.path.join(folder, word))
+        yield from _shell_paths(quoted, folder)
+        folder, previous = path[:_PATH_CHARS] if previous in ("cd", "pushd") else folder, word
 
 
 def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:

@@ -103,6 +103,8 @@ def _describe(name: str, arguments: type, docstring: str) -> ToolSpec:
     nested: dict[str, Any] = {}
 
     def foreign_schema(kind: Any) -> dict[str, Any]:
+        if kind is object:  # msgspec takes an empty schema for no answer
+            return {"description": "Any JSON value."}
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if not hasattr(kind, "model_json_schema"):
@@ -120,7 +122,7 @@ def _describe(name: str, arguments: type, docstring: str) -> ToolSpec:
     parsed = docstring_parser.parse(docstring)
     for parameter in parsed.params:
         if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
+            schema["properties"][parameter.arg_name]["description"] = parameter.description
     return ToolSpec(name, (parsed.description or "").strip(), to_json(schema))
 
 
@@ -133,7 +135,9 @@ def _without_null(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_json(kind: Any, value: object) -> object:
-    """msgspec leaves two kinds of type to us: paths, and pydantic models."""
+    """msgspec leaves three kinds of type to us: `object`, paths, and pydantic models."""
+    if kind is object:
+        return value
     return kind(value) if issubclass(kind, PurePath) else kind.model_validate(value)
 
 

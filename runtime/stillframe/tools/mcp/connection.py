@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -24,6 +25,8 @@ from .listing import MAX_TOOLS, Listed
 
 EVENT_BYTES = 32 * 2**20
 CAUSE_CHARS = 300
+
+_STACK_FRAME = re.compile(r"^[ \t]{2}.*", re.MULTILINE)  # Python and Node both indent them
 
 log = logging.getLogger("stillframe")
 
@@ -161,7 +164,7 @@ class Connection:
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup) or (isinstance(error, MCPError) and error.__cause__):
             error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error
-        cause, hint = str(error) or type(error).__name__, self._hint
+        cause, hint = str(error) or type(error).__name__, _STACK_FRAME.sub("", self._hint)
         secrets = [word for _, value in self._config.env + self._config.headers for word in value.split()]
         for secret in (*secrets, self._config.url):
             if len(secret) >= 8:

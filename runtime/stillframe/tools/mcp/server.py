@@ -166,11 +166,12 @@ class Server:
     async def _still_answers(self) -> bool:
         if (connection := self.connection) is None:
             return False
+        config = self._config
         try:
-            await self._list(connection)
-        except OSError as error:
-            if isinstance(error, TimeoutError) and self._calls and not self._suspect:
-                return True  # a server that does one thing at a time is busy, not hung
+            await self._list(connection, min(config.connect_timeout, config.timeout or config.connect_timeout))
+        except OSError:
+            if connection.is_open and self._calls and not self._suspect:
+                return True  # it may only be busy, and closing it would end those calls
             connection.close()
             await connection.ended.wait()  # the old process may hold a port or a lock that the new one needs
             self.connection = None
@@ -185,10 +186,10 @@ class Server:
         self._admit(self)
         connection = self.connection = module.Connection(self._config, self._workers)
         self._tasks.start_soon(connection.hold)
-        await self._list(connection)
+        await self._list(connection, self._config.connect_timeout)
 
-    async def _list(self, connection: "Connection") -> None:
-        with anyio.move_on_after(seconds := self._config.connect_timeout) as limit:
+    async def _list(self, connection: "Connection", seconds: float) -> None:
+        with anyio.move_on_after(seconds) as limit:
             listed = await connection.list_tools()
         if limit.cancelled_caught:
             raise TimeoutError(f"it did not answer in {seconds:g} s (connect_timeout)")
