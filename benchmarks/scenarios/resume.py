@@ -6,10 +6,16 @@ import time
 from contextlib import closing
 from functools import partial
 
+from msgspec.structs import replace
+
 from stillframe import Runtime
+from stillframe.runtime import system_of
+from stillframe_actors.storage import SessionKey
 
 from .. import homes, mock
-from ..workload import MESSAGE_CHARS, REPLY, SYSTEM_PROMPT, TOOLS, TURNS, Conversation, require
+from ..workload import MESSAGE_CHARS, REPLY, SYSTEM_PROMPT, TOOLS, TURNS, Conversation, require, together
+
+BATCH = 1000
 
 
 async def resume(subject, folder, *, few=1000, many=1_000_000, samples=3):
@@ -27,34 +33,42 @@ async def resume(subject, folder, *, few=1000, many=1_000_000, samples=3):
 
 
 async def _fill(subject, home, count):
-    """One real session, receipts included, and then this many copies, named by number."""
+    """One real session, and then this many copies, named by number. The store makes them, without their turns."""
+
+    async def create(number):
+        return await system.peers.stores.durable.create(SessionKey(system.profiles[None].key, str(number)), empty)
+
     async with Runtime(home, tools=TOOLS) as runtime:
-        session = await runtime.session("original")
+        system, session = system_of(runtime), await runtime.session("original")
         await Conversation(session.id, partial(subject.talk, session)).take(TURNS)
-    with closing(sqlite3.connect(home / "stillframe.db")) as db:
-        db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
-        with db:
-            _copy_rows(db, count)
-        db.execute("PRAGMA journal_mode = WAL")
-        [(stored,)] = db.execute("SELECT count(*) FROM messages_slots")
-    require(stored == 2 * TURNS * (count + 1), f"the store has {stored} messages")
+        original = await subject.dump(runtime, session)
+        empty = replace(original, messages=[], requests=[])
+        for first in range(0, count, BATCH):
+            require(all(await together(create, range(count)[first : first + BATCH])), "the store refused a copy")
+    _copy_turns(home / "stillframe.db")
+    async with Runtime(home, tools=TOOLS) as runtime:
+        last = await subject.dump(runtime, await runtime.session(str(count - 1), create=False))
+    require(last == original, "the store reads a copy differently from its original")
 
 
-def _copy_rows(db, count):
-    """In SQL, since the store's own calls would take minutes. Copies share the snapshot, as real sessions do."""
-    db.execute("CREATE TEMP TABLE copies (copy INTEGER PRIMARY KEY)")
-    db.executemany("INSERT INTO copies VALUES (?)", [(copy,) for copy in range(1, count + 1)])
-    [(slots,)] = db.execute("SELECT max(slot) FROM slots")
-    common = {"session": "session + copy", "slot": f"slot + copy * {slots}", "row_id": "NULL"}
-    for (table,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
-        columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
-        if table in ("sessions", "slots") or "session" in columns:
-            changed = common | ({"row_id": "row_id + copy", "id": "copy - 1"} if table == "sessions" else {})
-            values = ", ".join(changed.get(column, column) for column in columns)
-            where = "WHERE slot NOT IN (SELECT slot FROM snapshots_slots)" if table == "slots" else ""
-            db.execute(f"CREATE TEMP TABLE original AS SELECT * FROM {table} {where}")
-            db.execute(f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN original")
-            db.execute("DROP TABLE original")
+def _copy_turns(path):
+    """The first session's messages and receipts, to all the others. The store's own calls would take minutes."""
+    with closing(sqlite3.connect(path)) as db:
+        [(top,)] = db.execute("SELECT max(slot) FROM slots")
+        db.executescript(f"""
+            PRAGMA journal_mode = OFF;
+            BEGIN;
+            CREATE TEMP TABLE m AS SELECT * FROM messages_slots;
+            CREATE TEMP TABLE r AS SELECT * FROM requests_slots;
+            CREATE TEMP TABLE s AS SELECT * FROM slots WHERE slot IN (SELECT slot FROM m UNION SELECT slot FROM r);
+            CREATE TEMP TABLE copies AS SELECT row_id AS copy, {top} + row_id * (SELECT max(slot) FROM s) AS shift
+                FROM sessions WHERE row_id NOT IN (SELECT session FROM m) ORDER BY row_id;
+            INSERT INTO slots SELECT slot + shift, body FROM copies CROSS JOIN s;
+            INSERT INTO messages_slots SELECT copy, number, bytes, slot + shift FROM copies CROSS JOIN m;
+            INSERT INTO requests_slots SELECT NULL, copy, bytes, slot + shift FROM copies CROSS JOIN r;
+            COMMIT;
+            PRAGMA journal_mode = WAL;
+        """)
 
 
 async def _median_wait(subject, home, url, numbers):

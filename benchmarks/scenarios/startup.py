@@ -12,13 +12,14 @@ def _run_ms(command, folder):
     return (time.perf_counter() - began) * 1000
 
 
-def _timed(command, folder, samples):
-    return {"ms": [_run_ms(command, folder) for _ in range(samples + 1)][1:]}
+def _timed(command, folder):
+    _run_ms(command, folder)
+    return {"ms": _run_ms(command, folder)}
 
 
-async def importing(subject, folder, *, samples=1):
-    return _timed([sys.executable, "-c", f"import {subject.IMPORT}"], folder, samples)
+async def importing(subject, folder):
+    return _timed([sys.executable, "-c", subject.IMPORT], folder)
 
 
-async def command_help(subject, folder, *, samples=1):
-    return _timed([Path(sys.executable).with_name("stillframe"), "--help"], folder, samples)
+async def command_help(subject, folder):
+    return _timed([Path(sys.executable).with_name("stillframe"), "--help"], folder)

@@ -1,4 +1,4 @@
-"""The floor: the least that a client built on httpx can do. It stores nothing, and encodes each message once."""
+"""The floor: a bare loop on httpx's transport. It stores nothing, and encodes each message once."""
 
 import ssl
 from contextlib import asynccontextmanager

@@ -10,7 +10,7 @@ from stillframe.runtime import system_of
 from .. import homes
 from ..workload import SYSTEM_PROMPT, TOOLS, require
 
-IMPORT = "stillframe"
+IMPORT = "from stillframe import Runtime"  # the package alone loads nothing
 
 
 async def talk(session, text):

@@ -9,7 +9,7 @@ import anyio
 from ... import homes
 from ...workload import API_KEY, MODEL, TOOLS, require, tool_schema
 
-IMPORT = "run_agent"
+IMPORT = "from run_agent import AIAgent"
 _OFFLINE = {
     "model_catalog": {"enabled": False},
     "agent": {"environment_probe": False},

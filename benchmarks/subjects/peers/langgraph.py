@@ -8,7 +8,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS
 
-IMPORT = "langgraph.graph"  # `langgraph` itself is an empty namespace
+IMPORT = "from langgraph.graph import StateGraph"  # less than the agent above needs
 
 
 @asynccontextmanager

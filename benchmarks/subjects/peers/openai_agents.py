@@ -7,7 +7,7 @@ from openai import AsyncOpenAI
 
 from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS
 
-IMPORT = "agents"
+IMPORT = "from agents import Agent, Runner"
 
 
 @asynccontextmanager

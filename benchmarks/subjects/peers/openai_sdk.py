@@ -6,8 +6,6 @@ from openai import AsyncOpenAI, DefaultAioHttpClient
 
 from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS, tool_schema
 
-IMPORT = "openai"
-
 
 @asynccontextmanager
 async def connect(url, folder, *, aiohttp=False):

@@ -8,7 +8,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from ...workload import API_KEY, MODEL, SYSTEM_PROMPT, TOOLS
 
-IMPORT = "pydantic_ai"
+IMPORT = "from pydantic_ai import Agent"
 
 
 @asynccontextmanager
