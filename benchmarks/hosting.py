@@ -34,7 +34,7 @@ KEY = "bench-key"
 MOST_CPU_RATIO = 2
 FRONTS = ("embedded", "native", "openai", "stateless")
 TARGETED = ("native", "openai")  # a stateless turn also makes and drops a session, and is sent its whole history
-FULL = {"sessions": SESSIONS, "turns": TURNS, "rounds": 5, "stream_delay": 3.0}
+FULL = {"sessions": SESSIONS, "turns": TURNS, "rounds": 5}
 TINY = {"sessions": 2, "turns": 2, "rounds": 1, "streams": 20, "stream_delay": 0.02}
 
 
@@ -213,6 +213,7 @@ def main():
     parser.add_argument("--only", choices=["cost", "crowd"])
     parser.add_argument("--delay", type=float, default=0, help="seconds between the provider's chunks, for the cost")
     parser.add_argument("--streams", type=int, default=5000, help="how many turns to hold open at once")
+    parser.add_argument("--stream-delay", type=float, default=3, help="seconds between their 20 chunks")
     parser.add_argument("--tiny", action="store_true", help="only show that it runs; no target is checked")
     parser.add_argument("--profile", metavar="FILE", help="with --only: save the host's profile, for pstats")
     parser.add_argument("--host", help=argparse.SUPPRESS)
@@ -227,7 +228,7 @@ def main():
         return
     mock.allow_many_sockets()
     parts = [part for part in (cost, crowd) if options.only in (None, part.__name__)]
-    sizes = TINY if options.tiny else FULL | {"streams": options.streams}
+    sizes = TINY if options.tiny else FULL | {"streams": options.streams, "stream_delay": options.stream_delay}
     figures = {part.__name__: asyncio.run(part(options, **sizes)) for part in parts}
     print(json.dumps(figures, indent=2))
     if not options.tiny and (missed := list(missed_targets(figures))):

@@ -27,10 +27,13 @@ async def test_overload_is_refused_with_retry_after_while_health_and_cancel_get_
 
 async def test_a_sessions_full_queue_is_429(serve, provider):
     provider.hold()
-    async with serve({"limits": {"queued_turns": 1}}) as client, streaming(client):
-        async with await raw_post(client, "/v1/sessions/s/turns", STREAMED):
-            await until_figure(client, 'actor_tasks{actor="session"}', 2)
-            assert problem(await turn(client)) == (429, "overloaded")
+    async with (
+        serve({"limits": {"queued_turns": 1}}) as client,
+        streaming(client),
+        await raw_post(client, "/v1/sessions/s/turns", STREAMED),
+    ):
+        await until_figure(client, 'actor_tasks{actor="session"}', 2)
+        assert problem(await turn(client)) == (429, "overloaded")
 
 
 async def test_an_oversized_body_is_413_whether_or_not_it_is_declared(serve, provider):
@@ -74,11 +77,13 @@ async def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, p
     monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.05)
     monkeypatch.setattr(process, "UNREAD_SECONDS", 1)  # Hypercorn's writes cannot be cancelled; only this ends them
     provider.script(Say(("x" * 500_000 + " ") * 16))
-    async with serve({"compression": {"enabled": False}}) as client:
-        async with await raw_post(client, "/v1/sessions/s/turns", STREAMED):
-            await until(lambda: provider.requests)
-            assert (await ok(turn(client, session="other")))["text"] == "ok"
-            await until_figure(client, "open_requests", 0)
+    async with (
+        serve({"compression": {"enabled": False}}) as client,
+        await raw_post(client, "/v1/sessions/s/turns", STREAMED),
+    ):
+        await until(lambda: provider.requests)
+        assert (await ok(turn(client, session="other")))["text"] == "ok"
+        await until_figure(client, "open_requests", 0)
 
 
 async def test_s3_a_silent_tool_is_covered_by_comments_on_both_routes(serve, provider, monkeypatch):
