@@ -74,7 +74,8 @@ def _chat(stream, options):
     chunks = events(stream)
     deltas = [choice.get("delta") or {} for chunk in chunks for choice in chunk.get("choices") or ()]
     if any(isinstance(delta.get("content"), list) for delta in deltas):  # the SDK cannot read Mistral's parts
-        text = "".join(delta["content"] for delta in deltas if isinstance(delta.get("content"), str))
+        contents = [delta.get("content") or "" for delta in deltas]
+        text = "".join(c if isinstance(c, str) else "".join(part.get("text", "") for part in c) for c in contents)
         return Reading(text, [], _chat_usage(chunks[-1]["usage"], chunks))
     with openai.OpenAI(**options).chat.completions.stream(model="m", messages=[]) as reader:
         completion = reader.until_done().current_completion_snapshot

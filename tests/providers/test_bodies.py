@@ -23,6 +23,7 @@ from tests.providers.wire import (
     Simulated,
     every_dialect,
     hosted,
+    one_backend,
     saying,
     weather,
 )
@@ -34,6 +35,7 @@ def think_and_call(question):
     return Answer("Let me see.", calls=calls if wanted else (), thinking="Hmm.")
 
 
+@one_backend
 @pytest.mark.parametrize(
     ("provider", "name", "dialect", "ttl"),
     [
@@ -100,6 +102,7 @@ async def test_an_image_is_sent_whole_and_again_after_a_restart(home, dialect):
         assert model.requests[-1].body.count(base64.b64encode(PICTURE.data)) == 1
 
 
+@one_backend
 @pytest.mark.parametrize(
     ("settings", "fields"),
     [

@@ -163,6 +163,7 @@ async def test_k5_compression_goes_by_reported_usage_and_so_comes_before_an_over
     assert 6000 < max(sizes) < 8000 and provider.sent("summary")
 
 
+@one_backend
 @every_dialect
 async def test_explain_gives_back_every_request_byte_for_byte(home, command, dialect):
     model = Simulated(respond=lambda question: Answer("Well.", thinking="Hmm."))

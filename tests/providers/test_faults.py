@@ -155,6 +155,13 @@ async def test_a_transient_error_inside_a_200_is_retried(dialect, event):
     assert reply.text == "Whole" and "Overloaded" in reply.receipts[0].error
 
 
+async def test_a_reply_that_a_gateway_starts_again_does_not_hold_its_text_twice():
+    whole = saying(MESSAGES, "Hello")
+    model = Canned(whole.partition(b"event: content_block_stop")[0] + whole, whole)
+    async with hosted(model, {"api_mode": MESSAGES}, clock=Backoffs()) as runtime:
+        assert (await send(runtime)).text == "Hello"
+
+
 @one_backend
 @every_dialect
 async def test_a_stream_cut_at_any_point_never_counts_as_finished(dialect):

@@ -20,6 +20,7 @@ from tests.providers.wire import (
     chat_call,
     hosted,
     messages,
+    one_backend,
     responses,
     saying,
     text_block,
@@ -75,6 +76,7 @@ async def test_k7_signed_thinking_is_replayed_until_a_rebuild_changes_the_prefix
     assert len(signed(second)) == 1
 
 
+@one_backend
 @pytest.mark.parametrize(("old", "new"), list(itertools.permutations(MODELS, 2)))
 async def test_a_session_moves_to_another_dialect_with_its_calls_and_without_its_reasoning(old, new):
     model = Simulated(respond=thinking)

@@ -45,6 +45,7 @@ class Request:
     body: bytes
     headers: dict
     path: str = ""
+    port: int = 0  # the client's, which tells connections apart
 
     @property
     def json(self):
@@ -92,14 +93,16 @@ class Request:
 class MockProvider:
     """Each purpose has its own script. A step is text, a `Say`, a `Fail`, or a function of the request."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests = []
         self.scripts = {"turn": deque(), "summary": deque(), "review": deque()}
         self.defaults = {"turn": "ok", "summary": "The summary.", "review": "Nothing to save."}
         self._holds = []
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), name="mock-provider", daemon=True).start()
 
     def config(self, **sections):
@@ -163,7 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < size:
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        step = self.server.provider.answer(Request(body, headers, self.path))
+        step = self.server.provider.answer(Request(body, headers, self.path, self.client_address[1]))
         if isinstance(step, Fail):
             self._start(step.status, {"content-type": "application/json", **step.headers})
             self._chunk(step.body if isinstance(step.body, bytes) else json.dumps(step.body).encode())

@@ -91,6 +91,8 @@ class MessagesDecoder(Decoder):
             self._blocks.remove(self._open.pop(event.index))
             self._withdrawn = True
         elif event.type == "message_start" and isinstance(event.message, _Message):
+            if self.started:  # a gateway lost the reply and has begun another
+                raise faults.cut_short()
             self._count(event.message.usage)
         elif event.type == "message_delta":
             self._count(event.usage)

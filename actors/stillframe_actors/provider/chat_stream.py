@@ -196,7 +196,7 @@ class ChatDecoder(Decoder):
 
     def finish(self) -> Completion:
         # Some servers send no finish reason, and others no closing event. Either will do.
-        if not self._finish_reason and not (self.ended and self.started):
+        if not self._finish_reason and not (self.ended and (self.started or self._counted)):
             raise faults.cut_short()
         stop = "refusal" if self._refused else _STOPS.get(self._finish_reason)
         # A call that was cut off before its arguments must not run as a call without any.

@@ -131,9 +131,9 @@ class ResponsesDecoder(Decoder):
         text, shown = "".join(texts), self.text
         if text.startswith(shown) and text != shown:  # text that came without deltas
             self.on_text(text[len(shown) :])
-        parts = _replayable(parts) if text == self.text else []
+        parts = _replayable(parts) if text or not shown else []  # no item accounts for what was shown
         opaque = self.opaque(parts, bound=bool(self.model.claude)) if any(part.fields for part in parts) else ()
-        return Completion(AssistantMessage(self.text, tuple(calls), opaque), self._stop)
+        return Completion(AssistantMessage(text or shown, tuple(calls), opaque), self._stop)
 
 
 def _read(fields: Json) -> _Item:

@@ -85,7 +85,7 @@ def _extras_problem(model: ModelSettings) -> str | None:
             return "a name in model.extra_headers holds a character that HTTP does not allow"
         if not _fits_header(value):
             return f"model.extra_headers.{name} holds a character that HTTP does not allow"
-        if name in ("content-length", "transfer-encoding"):
+        if name in ("accept-encoding", "content-length", "transfer-encoding"):
             return f"model.extra_headers cannot set {name}"
         if unset := VARIABLE.search(value):
             return f"model.extra_headers.{name} needs {unset[1]}, which is set neither in .env nor in the environment"

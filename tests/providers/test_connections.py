@@ -1,0 +1,56 @@
+"""TLS, proxies and the reuse of connections."""
+
+import os
+import shutil
+import ssl
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from stillframe import ProviderError, Runtime
+from tests.support.provider import Fail, MockProvider
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    if not shutil.which("openssl") and not os.environ.get("CI"):
+        pytest.skip("needs openssl")
+    folder = tmp_path_factory.mktemp("tls")
+    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
+    naming = "-subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(f"{making} {naming}".split(), cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem"
+
+
+async def test_a_servers_certificate_must_be_trusted(certificate, monkeypatch):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, certificate.with_name("key.pem"))
+    with closing(MockProvider(tls)) as provider:
+        async with Runtime(config=provider.config()) as runtime:
+            session = await runtime.session()
+            with pytest.raises(ProviderError, match="CERTIFICATE_VERIFY_FAILED"):
+                await session.send("Hello")
+            assert len(await session.receipts()) == 1 and not provider.requests
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        async with Runtime(config=provider.config()) as runtime:
+            assert (await (await runtime.session()).send("Hello")).text == "ok"
+
+
+@pytest.mark.parametrize(("host", "proxied"), [("provider.localhost", True), ("127.0.0.1", False)])
+async def test_the_environments_proxy_is_used_except_for_loopback(start, provider, monkeypatch, host, proxied):
+    """The mock is its own proxy. A request that comes through one names the whole URL."""
+    monkeypatch.setenv("http_proxy", provider.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
+    url = provider.url.replace("127.0.0.1", host)
+    async with start({"model": {"base_url": url}}) as runtime:
+        await (await runtime.session()).send("Hello")
+    assert provider.last.path == (url if proxied else "/v1") + "/chat/completions"
+
+
+async def test_one_connection_serves_sessions_in_turn_even_after_a_refusal(start, provider):
+    provider.script("ok", Fail(429, headers={"retry-after": "0"}))
+    async with start() as runtime:
+        for _ in range(3):
+            await (await runtime.session()).send("Hello")
+    assert len(provider.requests) == 4 and len({request.port for request in provider.requests}) == 1
