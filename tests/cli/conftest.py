@@ -54,7 +54,7 @@ def cli(provider, monkeypatch):
     """Hosted providers lead to the mock, so that a check that fails cannot send them anything."""
     for name, preset in PRESETS.items():
         if preset.base_url:
-            monkeypatch.setitem(PRESETS, name, preset._replace(base_url=f"{provider.url}/{name}"))
+            monkeypatch.setitem(PRESETS, name, preset._replace(base_url=f"{provider.url}/{name}/v1"))
     return Cli()
 
 

@@ -43,6 +43,7 @@ pytestmark = pytest.mark.usefixtures("configure")
         ("lab --model unheard-of", "--base-url"),
         ("lab --base-url ''", "--base-url"),
         ("memory add user ' '", "TEXT"),
+        ("memory add user caf\udce9", "encoding"),
         ("memory replace user Tea ''", "NEW"),
         ("memory remove user ''", "OLD"),
         ("memory remove memory Tea", "MEMORY.md"),

@@ -4,6 +4,8 @@ import json
 import shlex
 import signal
 import socket
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -152,6 +154,15 @@ def test_with_nobody_to_ask_only_reading_and_allowed_tools_run(cli, provider, pr
     assert "--allow terminal permits" in cli("chat", "--allow", "write_file", "-q", "Go").stderr
     assert sorted(path.name for path in project.iterdir()) == ["allowed.txt", "notes.txt"]
     assert "the notes" in provider.last.messages[2]["content"]
+
+
+def test_allow_takes_an_mcp_tool(cli, provider, configure, project):
+    script = Path(__file__).parents[1] / "tools/mcp_server.py"
+    server = {"command": sys.executable, "args": [str(script), str(project)], "connect_timeout": 90}
+    configure(mcp_servers={"shop": server})
+    provider.script(calls(("mcp__shop__act", {"how": "refuse"})))
+    assert "No such order" in cli("chat", "--allow", "mcp__shop__act", "-q", "Go").stderr
+    assert (project / "acts").read_text() == "refuse\n"
 
 
 def test_write_approval_holds_back_the_agents_memory_writes(cli, provider, home, configure):

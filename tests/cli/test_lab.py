@@ -1,3 +1,5 @@
+"""The lab on the simulator and on a mock. tests/test_real_model.py runs it on llama.cpp."""
+
 import json
 import tempfile
 from pathlib import Path
@@ -75,14 +77,3 @@ def test_a_provider_that_refuses_ends_the_lab_with_one_line(cli, provider):
     provider.script(Fail(401))
     assert "401" in cli.error("lab", "--base-url", provider.url, "--model", "mock")
     assert "--model" in cli.error("lab", "--base-url", provider.url)
-
-
-@pytest.mark.parametrize("api_mode", DIALECTS)
-def test_every_boundary_holds_on_llama_cpp_and_a_kept_prefix_is_read_from_its_cache(cli, llama, api_mode):
-    report = cli.json("lab", "--base-url", llama, "--model", "smollm2", "--api-mode", api_mode, "--max-tokens", 12)
-    steps = steps_of(report)
-    assert (report["passed"], report["simulated"]) == (True, False)
-    first, edited = steps["Ask the name"], steps["Edit USER.md, ask"]
-    assert first["observed"]["model_said"] == edited["observed"]["model_said"] == "Ada"
-    assert edited["receipt"]["usage"]["cache_read_tokens"] >= 0.98 * first["receipt"]["usage"]["input_tokens"]
-    assert steps["Ask again"]["observed"]["system_prompt"] == "Grace"

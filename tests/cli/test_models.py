@@ -8,17 +8,17 @@ from tests.support.files import write
 
 
 @pytest.mark.parametrize(
-    ("variable", "provider", "api_mode"),
+    ("variable", "name", "api_mode"),
     [
         ("ANTHROPIC_API_KEY", "anthropic", "anthropic_messages"),
         ("OPENAI_API_KEY", "openai", "responses"),
         ("OPENROUTER_API_KEY", "openrouter", "chat_completions"),
     ],
 )
-def test_with_no_model_a_key_in_the_environment_chooses_one(cli, monkeypatch, variable, provider, api_mode):
+def test_with_no_model_a_key_in_the_environment_chooses_one(cli, monkeypatch, variable, name, api_mode):
     monkeypatch.setenv(variable, "sk-secret")
     status = cli.json("status")
-    assert (status["provider"], status["api_mode"], status["key_found_in"]) == (provider, api_mode, variable)
+    assert (status["provider"], status["api_mode"], status["key_found_in"]) == (name, api_mode, variable)
     assert status["model"] and not status["problems"]
     assert "sk-secret" not in str(status)
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import postgres
 from tests.support.files import files_holding, write
 
 
@@ -56,6 +57,19 @@ def test_deleting_a_profile_leaves_its_marker_in_no_file_and_spares_the_others(c
     assert "Keep this" in cli("sessions", "show", kept, "-p", "kept").stdout
     cli("profile", "create", "gone")
     assert cli.json("sessions", "list", "-p", "gone") == []
+
+
+def test_a_profile_that_only_postgresql_knows_is_listed_chosen_and_deleted(cli, home):
+    with postgres.serving() as server:
+        write(home / "config.yaml", f"sessions: {{store: '{server.url()}'}}\nmemory: {{provider: postgres}}")
+        cli("memory", "add", "user", "Likes tea.", "-p", "remote")
+        assert not (home / "profiles").exists()
+        assert "already exists" in cli.error("profile", "create", "remote")
+        cli("profile", "use", "remote")
+        assert in_use(cli) == ["remote"]
+        assert cli("memory", "show").stderr == ""
+        cli("profile", "delete", "remote", "--yes")
+        assert cli.json("memory", "show", "-p", "remote")["user"]["entries"] == []
 
 
 def test_on_a_terminal_deletion_asks_and_the_default_is_no(cli, terminal, home):

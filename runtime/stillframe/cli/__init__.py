@@ -70,6 +70,7 @@ def main(**inherited: object) -> None:
     import logging
 
     logging.getLogger("stillframe").setLevel(logging.ERROR)  # warnings are also notices, which commands print
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)  # it logs a traceback for any banner that a server prints
     sys.stdin = sys.stdin or io.StringIO()  # it is None if the caller closed it
     if isinstance(sys.stdout, io.TextIOWrapper):  # a reply may hold characters that the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -76,12 +76,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", clean(text.replace("\r\n", "\n")))
 
 
-def printable_json(text: str) -> str:
-    """The same JSON value, with the control characters that JSON allows raw escaped too."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+def printable_json(encoded: bytes) -> bytes:
+    """The same value, with the control characters that JSON allows raw escaped too. JSON is UTF-8 in any locale."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded.decode()).encode()
 
 
 def echo_json(value: object) -> None:
     import msgspec
 
-    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value)).decode()))
+    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value))))

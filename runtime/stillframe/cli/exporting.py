@@ -22,7 +22,7 @@ from .common import Place, printable_json
 from .visit import stored_sessions
 
 
-async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[str]:
+async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[bytes]:
     system = system_of(runtime)
     for info in await stored_sessions(runtime, place, ids):
         dump = await system.dump(system.profiles[place.profile], info.id)
@@ -36,21 +36,21 @@ async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIt
             "messages": list(as_history(dump.messages)),
             "receipts": [request.receipt for request in dump.requests],
         }
-        yield printable_json(msgspec.json.encode(record).decode())
+        yield printable_json(msgspec.json.encode(record))
 
 
-async def to_terminal(records: AsyncIterator[str]) -> None:
+async def to_terminal(records: AsyncIterator[bytes]) -> None:
     async for line in records:
         click.echo(line)
 
 
-async def to_file(records: AsyncIterator[str], path: Path) -> int:
+async def to_file(records: AsyncIterator[bytes], path: Path) -> int:
     """Only its owner can read the file, and an older one stays until the new one is whole."""
     draft, written = path.with_name(f".export-{secrets.token_hex(4)}.tmp"), 0
     try:
-        async with aiofiles.open(draft, "x", encoding="utf-8", opener=partial(open_descriptor, mode=0o600)) as file:
+        async with aiofiles.open(draft, "xb", opener=partial(open_descriptor, mode=0o600)) as file:
             async for line in records:
-                await file.write(line + "\n")
+                await file.write(line + b"\n")
                 written += 1
         await aiofiles.os.replace(draft, path)
     except OSError as error:

@@ -9,11 +9,12 @@ from stillframe_actors.errors import MemoryWriteError, SourceError, UsageError
 from stillframe_actors.memory import entries
 from stillframe_actors.messages import Write, Written
 from stillframe_actors.profile import MEMORY_FILES, Target, char_limit
+from stillframe_actors.text import clean
 
 from ..runtime import Runtime, system_of
 from .common import echo_json, home_option, json_option, profile_option
 from .output import note, one_line, say
-from .visit import find, remark_if_new, remark_if_new_profile, visit
+from .visit import find, visit
 
 _TARGET = click.Choice(list(MEMORY_FILES), case_sensitive=False)
 
@@ -46,7 +47,6 @@ def command(**inherited: object) -> None:
 def show(target: Target | None, home: Path | None, profile: str | None, as_json: bool) -> None:
     """Show the entries of both files, or of one."""
     place = find(home, profile)
-    remark_if_new(place)
     files = visit(place, lambda runtime: read_files(runtime, place.profile, target))
     if as_json:
         echo_json(files)
@@ -93,7 +93,8 @@ def _write(home: Path | None, profile: str | None, write: Write) -> None:
         raise UsageError("OLD is empty")
     if write.action != "remove" and not write.content.strip():
         raise UsageError("TEXT is empty" if write.action == "add" else "NEW is empty; `memory remove` removes")
-    remark_if_new_profile(place)
+    if clean(write.content) != write.content:
+        raise UsageError(f"the text for {file} is not valid in this locale's encoding")
 
     async def ask_writer(runtime: Runtime) -> Written:
         system = system_of(runtime)
@@ -107,7 +108,7 @@ def _write(home: Path | None, profile: str | None, write: Write) -> None:
         except MemoryWriteError as error:
             raise MemoryWriteError(str(error) if file in str(error) else f"{file}: {error}") from error
 
-    written = visit(place, ask_writer)
+    written = visit(place, ask_writer, creates=write.action == "add")
     done = {
         "add": "added",
         "replace": f"replaced {written.dropped!r} with {write.content!r}",

@@ -7,10 +7,10 @@ import click
 from stillframe_actors.errors import UsageError
 from stillframe_actors.text import clean
 
-from ..home import create_profile, list_profiles
+from ..home import create_profile
 from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate
 from .output import count, say, table
-from .visit import confirm, find, visit, yes_option
+from .visit import confirm, find, profile_names, visit, yes_option
 
 
 @click.group()
@@ -25,7 +25,7 @@ def command(**inherited: object) -> None:
 def list_(home: Path | None, as_json: bool) -> None:
     """List the profiles, and mark the one in use."""
     active = find(home, None)
-    places = [Place(active.home, name) for name in (None, *list_profiles(active.home))]
+    places = [Place(active.home, name) for name in (None, *_names(active.home))]
     rows = [(clean(place.name), place == active, clean(str(place.folders[-1]))) for place in places]
     if as_json:
         echo_json([{"name": name, "active": in_use, "folder": folder} for name, in_use, folder in rows])
@@ -39,7 +39,7 @@ def list_(home: Path | None, as_json: bool) -> None:
 def create(name: str, home: Path | None) -> None:
     """Create a profile. It inherits the root's config, .env, SOUL.md and skills, and none of its memory."""
     place = find(home, _checked(name))
-    if place.profile is None or place.folders[-1].exists():
+    if _exists(place):
         raise UsageError(f"the profile {name!r} already exists")
     create_profile(*place)
     say(f"Created the profile {name!r} in {place.folders[-1]}")
@@ -51,7 +51,7 @@ def create(name: str, home: Path | None) -> None:
 def use(name: str, home: Path | None) -> None:
     """Make NAME the profile of every command that is given no -p."""
     place = locate(home, _checked(name))
-    if place.profile is not None and not place.folders[-1].is_dir():
+    if not _exists(place):
         raise UsageError(f"there is no profile {name!r}; `stillframe profile create` makes one")
     _choose(place)
     say(f"Now using the profile {name!r}")
@@ -68,18 +68,26 @@ def delete(name: str, home: Path | None, yes: bool) -> None:
     place = locate(home, name)
     if place.profile is None:
         raise UsageError(f"{ROOT_NAME!r} is the root profile, which cannot be deleted")
-    folder = place.folders[-1]
-    sessions = visit(place, lambda runtime: runtime.sessions(profile=name))
-    if not sessions and not folder.exists():
+    root, folder = Place(place.home, None), place.folders[-1]
+    sessions = visit(root, lambda runtime: runtime.sessions(profile=name))
+    if not sessions and not _exists(place):
         raise UsageError(f"there is no profile {name!r}")
     confirm(f"Erase the profile {name!r}, with {count(len(sessions), 'session')} and the files in {folder}?", yes)
-    visit(place, lambda runtime: runtime.delete_profile(name))
+    visit(root, lambda runtime: runtime.delete_profile(name))
     say(f"Erased the profile {name!r}")
     if (folder / "state.db").exists():
         say(f"Hermes's own history, {folder / 'state.db'}, was left as it is.")
     if locate(place.home, None) == place:
-        _choose(Place(place.home, None))
+        _choose(root)
         say(f"Now using the profile {ROOT_NAME!r}")
+
+
+def _names(home: Path) -> list[str]:
+    return visit(Place(home, None), profile_names) if home.is_dir() else []
+
+
+def _exists(place: Place) -> bool:
+    return place.profile is None or place.folders[-1].is_dir() or place.profile in _names(place.home)
 
 
 def _checked(name: str) -> str:

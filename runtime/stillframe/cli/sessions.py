@@ -16,7 +16,7 @@ from ..runtime import Runtime, system_of
 from . import copy, exporting, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
 from .output import count, note, one_line, say, table, when
-from .visit import confirm, find, remark_if_new, stored_sessions, visit, yes_option
+from .visit import confirm, find, stored_sessions, visit, yes_option
 
 
 @click.group()
@@ -36,7 +36,6 @@ command.add_command(copy.command, "copy")
 def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
     """List a profile's sessions, the most recently changed first."""
     place = find(home, profile)
-    remark_if_new(place)
     found = visit(place, lambda runtime: runtime.sessions(profile=place.profile))
     if as_json:
         echo_json(found)
@@ -88,7 +87,6 @@ def explain(id: str, request: int | None, home: Path | None, profile: str | None
 def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile: str | None, yes: bool) -> None:
     """Write sessions as JSON Lines, with their messages and receipts. With no ID, all of the profile's."""
     place = find(home, profile)
-    remark_if_new(place)
     if output is None:
         visit(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
         return
@@ -134,7 +132,7 @@ def _print_request(dump: Dump, number: int) -> None:
         raise UsageError(f"--request {number}: the session has {count(len(dump.requests), 'request')}, counted from 1")
     body = encode(dump.prompt(dump.requests[number - 1]))
     if sys.stdout.isatty():
-        click.echo(printable_json(msgspec.json.format(body).decode()))
+        click.echo(printable_json(msgspec.json.format(body)))
     else:
         click.echo(body, nl=False)
 

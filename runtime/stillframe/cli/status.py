@@ -19,7 +19,7 @@ from ..runtime import Runtime, system_of
 from .common import Place, echo_json, home_option, json_option, profile_option
 from .models import Choice, Flags, choose, model_options
 from .output import count, one_line, say, table
-from .visit import WORKSPACE_TOOLS, cwd_option, find, remark_if_new, visit
+from .visit import WORKSPACE_TOOLS, cwd_option, find, visit
 
 _HERMES_ONLY = {
     "plugins": "Hermes's plugins are not loaded",
@@ -65,7 +65,6 @@ class Status(Struct, frozen=True):
 def command(home: Path | None, profile: str | None, cwd: str | None, as_json: bool, **flags: str | None) -> None:
     """Show what a new chat would be given, and any problems. No request is made, and nothing is written."""
     place = find(home, profile)
-    remark_if_new(place)
     choice, setup = choose(place.folders, Flags(**flags)), Setup(arguments.folder(cwd or os.curdir))
     gather = partial(_gather, place, choice, setup, _not_carried_over(place))
     status = visit(place, gather, config=choice.config, builtin_tools=WORKSPACE_TOOLS)

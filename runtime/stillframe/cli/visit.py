@@ -14,7 +14,7 @@ from stillframe_actors.errors import SessionNotFoundError
 from stillframe_actors.storage import SessionInfo
 
 from .. import arguments
-from ..runtime import Runtime
+from ..runtime import Runtime, system_of
 from .common import Place, locate
 from .output import note, one_line
 
@@ -35,14 +35,28 @@ def find(home: Path | None, profile: str | None) -> Place:
     return place
 
 
-def visit(place: Place, work: Callable[[Runtime], Awaitable[T]], **options: Any) -> T:
-    """Run `work` in a runtime on this home. Opening one creates nothing and claims nothing."""
+def visit(place: Place, work: Callable[[Runtime], Awaitable[T]], *, creates: bool = False, **options: Any) -> T:
+    """Run `work` in a runtime on this home. Opening one creates nothing and claims nothing.
+
+    A missing home or profile is remarked on, since a misspelt one would look like an empty one. For work that
+    `creates` them, a missing home is only a first run.
+    """
+    if not creates and not place.home.is_dir():
+        note(f"The home {place.home} does not exist yet.")
+    doubtful = place.profile is not None and not place.folders[-1].is_dir() and (creates or place.home.is_dir())
 
     async def main() -> T:
         async with Runtime(place.home, **options) as runtime:
+            if doubtful and place.profile not in await profile_names(runtime):
+                note(f"The profile {place.name!r} does not exist yet.")
             return await work(runtime)
 
     return anyio.run(main)
+
+
+async def profile_names(runtime: Runtime) -> list[str]:
+    """With PostgreSQL, a profile need not have a folder."""
+    return await system_of(runtime).profiles.names()
 
 
 async def stored_sessions(runtime: Runtime, place: Place, ids: Iterable[str]) -> list[SessionInfo]:
@@ -52,19 +66,6 @@ async def stored_sessions(runtime: Runtime, place: Place, ids: Iterable[str]) ->
     if missing := [id for id in wanted if id not in stored]:
         raise SessionNotFoundError.of(place.profile, missing[0])
     return [stored[id] for id in wanted or stored]
-
-
-def remark_if_new(place: Place) -> None:
-    """A misspelt home or profile would otherwise look like an empty one."""
-    if not place.home.is_dir():
-        note(f"The home {place.home} does not exist yet.")
-    else:
-        remark_if_new_profile(place)
-
-
-def remark_if_new_profile(place: Place) -> None:
-    if place.profile is not None and not place.folders[-1].is_dir():
-        note(f"The profile {place.name!r} does not exist yet.")
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -10,7 +10,7 @@ from ...runtime import Runtime
 from ..common import Place, home_option, profile_option
 from ..models import Flags, choose, model_options
 from ..output import note
-from ..visit import WORKSPACE_TOOLS, cwd_option, find, remark_if_new_profile, visit
+from ..visit import WORKSPACE_TOOLS, cwd_option, find, visit
 from .approval import Approver
 from .conversation import Conversation
 from .loop import converse
@@ -20,12 +20,24 @@ _LATEST = "\0"  # no argument can hold this
 _ASKING_TOOLS = ("write_file", "patch", "terminal", "memory")
 
 
+def _tool_that_asks(name: str) -> str:
+    if name not in _ASKING_TOOLS and not name.startswith("mcp__"):
+        raise ValueError(f"{name!r} is not one of {', '.join(_ASKING_TOOLS)} or mcp__SERVER__TOOL.")
+    return name
+
+
 @click.command()
 @click.option("-q", "--query", metavar="TEXT", help="Take one turn and exit. With -, standard input is the text.")
 @click.option(
     "-r", "--resume", metavar="[ID]", is_flag=False, flag_value=_LATEST, help="Go on with a session, or the latest."
 )
-@click.option("--allow", type=click.Choice(_ASKING_TOOLS), multiple=True, help="Run this tool without asking.")
+@click.option(
+    "--allow",
+    type=_tool_that_asks,
+    metavar="TOOL",
+    multiple=True,
+    help=f"Run this tool without asking: {', '.join(_ASKING_TOOLS)} or mcp__SERVER__TOOL.",
+)
 @cwd_option
 @model_options
 @home_option
@@ -47,7 +59,6 @@ def command(
     choice = choose(place.folders, flags).usable()
     if choice.found_key:
         note(f"Using {choice.settings.model.default}, because {choice.found_key} is set. --model chooses another.")
-    remark_if_new_profile(place)
     screen = Screen()
 
     async def chat(runtime: Runtime) -> int:
@@ -63,7 +74,8 @@ def command(
                 note(f"To go on: {_resume_command(conversation.session.id, place, home, profile, flags)}")
 
     hooks = [Approver(screen, allow).hook(), screen.review_hook()]
-    raise click.exceptions.Exit(visit(place, chat, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks))
+    status = visit(place, chat, creates=True, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks)
+    raise click.exceptions.Exit(status)
 
 
 def _resume_command(session_id: str, place: Place, home: Path | None, profile: str | None, flags: Flags) -> str:
