@@ -47,6 +47,8 @@ def test_the_page_shows_the_comparison_with_every_policy_named_in_its_plot(loadt
     )
     for first, second in itertools.combinations(boxes, 2):
         assert first["right"] < second["left"] or second["right"] < first["left"] or abs(first["y"] - second["y"]) > 14
+    clipped = "e => e.getBoundingClientRect().right > e.ownerSVGElement.getBoundingClientRect().right"
+    assert not browser.execute_script(f"return [...document.querySelectorAll('text')].some({clipped})")
     assert not browser.execute_script("return performance.getEntriesByType('resource')")
     assert not texts(browser, "script, link, [src], [href]")
 

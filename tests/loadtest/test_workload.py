@@ -186,14 +186,15 @@ def test_without_from_home_no_home_is_read_or_made(loadtest, home):
     assert not list(home.iterdir()) and not list(Path.home().iterdir())
 
 
-def test_ctrl_c_still_reports_and_cleans_up(tmp_path, scratch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_still_reports_and_cleans_up(tmp_path, scratch, stop):
     log, page = tmp_path / "receipts.jsonl", tmp_path / "report.html"
     command = [*COMMAND, "--sessions=10000", "--json", "--receipts", log, "--html", page]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
         try:
             while child.poll() is None and not (log.exists() and log.stat().st_size):
                 time.sleep(0.02)
-            child.send_signal(signal.SIGINT)
+            child.send_signal(stop)
             output, errors = child.communicate(timeout=120)
         finally:
             child.kill()

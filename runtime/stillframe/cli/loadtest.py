@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import signal
 import textwrap
 import time
 from collections.abc import Callable, Iterator
@@ -120,6 +121,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     _refuse_unused(given)
     _check_writable(flags["receipts"], [flags["scenario"]])
     _check_writable(flags["html"], [flags["trace"], flags["scenario"], flags["receipts"]])
+    ctx.with_resource(_stop_signals())
     capacities = [value for values in flags["capacity"] for value in values]
     report = _replay(flags, capacities) if flags["trace"] else _play(flags, given, capacities)
     if flags["as_json"]:
@@ -175,7 +177,7 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
         material = stage.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
     elif flags["home"] or flags["profile"]:
         material = stage.Material(notices=("the prompts were generated; add --from-home to use those of your home",))
-    values = (LIVE_DEFAULTS if server else {}) | material.defaults
+    values: dict[str, Any] = (LIVE_DEFAULTS if server else {}) | material.defaults
     values |= read_scenario(flags["scenario"]) if flags["scenario"] else {}
     for name in sorted(given & set(Scenario.__struct_fields__)):
         convert({name: flags[name]}, Scenario, spelling=_flag)
@@ -235,13 +237,26 @@ def _show(report: Report) -> None:
     for title, columns, rows in tables.tables(report):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, column in enumerate(columns):
-            width = max(len("hit rate"), *(len(row[index]) for row in rows))  # headings wrap, to fit 80 columns
+            least = len("hit rate") if index else len(column)  # the other headings wrap, to fit 80 columns
+            width = max(least, *(len(row[index]) for row in rows))
             heading = "\n".join(textwrap.wrap(column, width, break_long_words=False))
             table.add_column(heading, justify="right" if index else "left", min_width=width, overflow="fold")
         for row in rows:
             table.add_row(*row)
         console.print(f"\n{title}", style="bold")
         console.print(table, crop=False)
+
+
+@contextmanager
+def _stop_signals() -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C, so that a job that is stopped still reports, even one started with SIGINT ignored."""
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, terminate)
 
 
 @contextmanager

@@ -43,10 +43,14 @@ svg { display: block; margin-top: 1.5em }
 
 def render_page(report: Report) -> str:
     scenario = msgspec.yaml.encode(report.scenario).decode() if isinstance(report, WorkloadReport) else None
-    return jinja2.Template(_TEMPLATE, autoescape=True).render(
-        headline=headline(report),
-        warnings=warnings(report),
-        tables=tables(report),
-        plots=plots(report),
-        scenario=scenario,
+    return (
+        jinja2.Environment(autoescape=True)
+        .from_string(_TEMPLATE)
+        .render(
+            headline=headline(report),
+            warnings=warnings(report),
+            tables=tables(report),
+            plots=plots(report),
+            scenario=scenario,
+        )
     )

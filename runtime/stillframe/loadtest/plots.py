@@ -28,12 +28,12 @@ def plots(report: Report) -> list[str]:
 
 def _colour(run: Run | Replay, index: int) -> str:
     if isinstance(run, Replay):
-        return _COLOURS[index % len(_COLOURS)]
+        return _COLOURS[index]
     return (_COLOURS if run.cache_ttl == "1h" else _PALE)[typing.get_args(Policy).index(run.on_drift)]
 
 
 def _hit_rate(runs: Sequence[Run | Replay]) -> leather.Chart | None:
-    shown = [run for run in runs if run.timeline]
+    shown = [run for run in runs if run.timeline][: len(_COLOURS)]
     if not shown:
         return None
     end = max(run.timeline[-1].seconds for run in shown)
@@ -41,11 +41,15 @@ def _hit_rate(runs: Sequence[Run | Replay]) -> leather.Chart | None:
     chart = _chart(name, end / unit, "Token hit rate, %", 100)
     for index, run in reversed(list(enumerate(shown))):  # so that the first is drawn on top
         points = [(part.seconds / unit, part.token_hit_rate * 100) for part in run.timeline]
-        if len(points) > 1:
-            chart.add_line(points, name=run.name, stroke_color=_colour(run, index))
-        else:
-            chart.add_dots(points, name=run.name, fill_color=_colour(run, index))
+        line = points if len(points) > 1 else [(0.0, points[0][1]), *points]
+        chart.add_series(leather.Series(line, name=run.name), _Line(_colour(run, index)))
     return chart
+
+
+class _Line(leather.Line):  # type: ignore[misc]
+    def legend_to_svg(self, *arguments: object) -> list[tuple[ElementTree.Element, int]]:
+        """Three to a row. The library's own wrapping forgets the margins, and runs off the edge."""
+        return [(item, WIDTH // 4 + 1) for item, _ in super().legend_to_svg(*arguments)]
 
 
 def _cost(runs: list[Run]) -> leather.Chart | None:

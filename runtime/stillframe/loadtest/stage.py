@@ -50,7 +50,7 @@ def read_home(root: Path, profile: str | None) -> Material:
             "user_char_limit": memory.user_char_limit + OWN_ENTRY_CHARS,
         },
     }
-    defaults = {
+    defaults: dict[str, Any] = {
         "on_drift": settings.context.on_drift,
         "cache_ttl": settings.prompt_caching.cache_ttl,
         "context_length": settings.window,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..cli.output import count
 from .results import Latency, Report, Run, TraceReport, WorkloadReport
 
 
@@ -16,7 +17,8 @@ def headline(report: Report) -> str:
         text = f"{report.trace} ({report.format}): {report.requests:,} requests, {report.input_tokens:,} input tokens"
     else:
         scenario, seconds = report.scenario, max((run.seconds for run in report.runs), default=0)
-        text = f"{scenario.model}: {scenario.sessions:,} sessions of {scenario.turns:,} turns over {_span(seconds)}"
+        size = f"{count(scenario.sessions, 'session')} of {count(scenario.turns, 'turn')}"
+        text = f"{scenario.model}: {size} over {_span(seconds)}"
     return f"{'Simulated' if report.simulated else 'Measured'}. {text}"
 
 
@@ -30,7 +32,7 @@ def warnings(report: Report) -> list[str]:
     found = ["interrupted: these figures cover only what had finished"] if report.interrupted else []
     if isinstance(report, WorkloadReport):
         for run in report.runs:
-            found += [f"{run.name}: {count:,} turns failed: {error}" for error, count in run.errors.items()]
+            found += [f"{run.name}: {count(turns, 'turn')} failed: {error}" for error, turns in run.errors.items()]
     return found + report.notices
 
 

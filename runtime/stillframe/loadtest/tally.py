@@ -2,7 +2,6 @@
 
 from array import array
 from collections import Counter, defaultdict
-from functools import partial
 
 from stillframe_actors.events import Reply
 from stillframe_actors.profile import MEMORY_FILES
@@ -42,7 +41,7 @@ class Tally:
         self._requests: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
         self._all, self._reusable, self._warm, self._summaries = Share(), Share(), Share(), Share()
-        self._seconds: defaultdict[str, array[float]] = defaultdict(partial(array, "d"))
+        self._seconds: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self._timeline = Timeline()
 
     def request(self, receipt: Receipt) -> None:
