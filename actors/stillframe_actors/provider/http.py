@@ -102,7 +102,10 @@ class HttpTransport:
             problem = f"cannot reach {self._name} (model.base_url)"
         else:
             problem = f"the connection to {self._name} failed"
-        reason = str(error) or type(error).__name__
+        cause: BaseException = error
+        while not str(cause) and cause.__cause__:  # trio wraps a TLS failure in an error without text
+            cause = cause.__cause__
+        reason = str(cause) or type(error).__name__
         return ProviderError(f"{problem}: {reason}", retryable="CERTIFICATE_VERIFY_FAILED" not in reason)
 
     async def aclose(self) -> None:

@@ -23,7 +23,7 @@ from ..errors import (
 )
 from ..events import Event, Notice, Reply, RequestFinished, StopReason, TurnFinished
 from ..exchange import Completion, Exchange
-from ..kernel.promise import WIND_DOWN_SECONDS
+from ..kernel.promise import WIND_DOWN_SECONDS, Promise
 from ..messages import Compare, Compress, Refresh, Send, Sources, View
 from ..peers import forced_rebuild
 from ..receipts import Receipt, total_usage
@@ -81,9 +81,9 @@ class Turn:
         try:
             with self._scope:
                 async with self._custody.gate:
-                    self._owned = await self._custody.own()
+                    comparison = await self._own()
                     if not (reply := await self._recall()):
-                        await self._converse_or_salvage()
+                        await self._converse_or_salvage(comparison)
         finally:
             caller.waiting = False
             if self._ended:
@@ -105,6 +105,13 @@ class Turn:
             return None
         return None if self._owned.head.turns % self._sources.settings.memory.nudge_interval else self._owned.view()
 
+    async def _own(self) -> Promise[Sources]:
+        """Check the epoch and start comparing the sources. Each waits for a thread, so they overlap if they can."""
+        known = self._custody.owned
+        early = known and await self._start_comparing(known)
+        self._owned = await self._custody.own()
+        return early if early and self._owned is known else await self._start_comparing(self._owned)
+
     async def _recall(self) -> Reply | None:
         """The reply to an earlier turn with the same ID. A retry waits in line, so that turn has ended."""
         turn_id, lease = self._send.turn_id, self._owned.lease
@@ -113,8 +120,9 @@ class Turn:
             raise TurnConflictError(f"turn_id {turn_id!r} was already used for another message")
         return record.reply if record else None
 
-    async def _converse_or_salvage(self) -> None:
+    async def _converse_or_salvage(self, comparison: Promise[Sources]) -> None:
         try:
+            await self._compare(comparison)
             await self._converse()
         except BaseException as error:
             with anyio.CancelScope(shield=True):
@@ -141,8 +149,7 @@ class Turn:
         await self._finish(AssistantMessage("", interrupted=True), "max_iterations")
 
     async def _begin(self) -> None:
-        """Notice what changed on disk, and apply the drift policy."""
-        await self._compare()
+        """Prepare the user's message, and apply the drift policy."""
         settings, last = self._sources.settings, self._owned.head.last
         persist = settings.persist and not self._owned.setup.transient
         if self._owned.lease.durable and not persist:
@@ -160,10 +167,12 @@ class Turn:
             if last is None or self._peers.clock.now() - last.at > lifetime:
                 await self._refresh("cold")
 
-    async def _compare(self) -> None:
-        snapshot = self._owned.context.snapshot
-        self._sources = await self._peers.assembler(self._custody.profile).ask(Compare(self._owned.setup, snapshot))
-        self._stale = drift.changed_sources(snapshot.sources, self._sources.texts)
+    async def _start_comparing(self, owned: Owned) -> Promise[Sources]:
+        return await self._peers.assembler(self._custody.profile).post(Compare(owned.setup, owned.context.snapshot))
+
+    async def _compare(self, started: Promise[Sources] | None = None) -> None:
+        self._sources = await (started or await self._start_comparing(self._owned)).wait()
+        self._stale = drift.changed_sources(self._owned.context.snapshot.sources, self._sources.texts)
         for notice in self._sources.notices:
             self._emit(notice)
 
