@@ -63,9 +63,19 @@ def parse_yaml(text: str, path: Path) -> Any:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SourceError(f"{path}{line}: {error.problem}") from None
+        raise SourceError(f"{path}{line}: {error.problem}{_invisible_cause(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise SourceError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _invisible_cause(text: str) -> str:
+    """The parser's own message does not name these, and an editor does not show them."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.lstrip(" ").startswith("\t"):
+            return f" (line {number} is indented with a tab; use spaces)"
+        if line.lstrip(" ").startswith("\xa0") or ":\xa0" in line:
+            return f" (line {number} has a no-break space; use a plain one)"
+    return ""
 
 
 def _measure_yaml(events: Iterable[Any], path: Path) -> None:

@@ -12,8 +12,8 @@ from .events import Notice
 from .snapshot import ModelSpec
 from .text import digest
 
-Count = Annotated[int, Meta(ge=0)]
-Size = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=0, le=2**31)]
+Size = Annotated[int, Meta(ge=1, le=2**31)]
 Seconds = Annotated[float, Meta(gt=0)]
 
 DEFAULT_WINDOW = 128_000

@@ -112,11 +112,16 @@ async def test_values_mean_what_they_say(start, home, provider, text, enabled):
             "aliases",
         ),
         ("config.yaml", "#" * 5_000_000, "limit of 4 MiB"),
+        ("config.yaml", "memory:\n\tnudge_interval: 2", "line 2 is indented with a tab"),
+        ("config.yaml", "memory:\n  provider:\xa0file\n  nudge_interval: 2", "line 2 has a no-break space"),
+        ("config.yaml", f"agent: {{max_turns: {10**23}}}", r"agent\.max_turns"),
+        ("config.yaml", "model: {default: '${LATIN}'}", r"model\.default.*not valid UTF-8"),
         (".env", "A=1\nthis is 'not a variable", r"\.env, line 2"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
-async def test_a_bad_file_gets_one_line_that_names_the_cause(start, home, name, text, named):
+async def test_a_bad_file_gets_one_line_that_names_the_cause(start, home, name, text, named, monkeypatch):
+    monkeypatch.setenv("LATIN", "caf\udce9")
     write(home / name, text)
     with pytest.raises(ConfigError, match=named) as error:
         async with start():

@@ -84,6 +84,17 @@ async def test_rebuild_acts_before_the_next_turn(start, provider, user):
     assert finished.reply.stale == [] and "Named Grace" in provider.requests[1].system
 
 
+async def test_a_compression_that_is_due_serves_as_the_rebuild_and_reads_the_old_prefix(start, provider, user):
+    async with start(policy("rebuild", model={"context_length": 8000}, compression={"protect_last_n": 0})) as runtime:
+        session = await runtime.session()
+        await session.send("word " * 1500)
+        write(user, "Named Grace")
+        reply = await session.send("word " * 1500)
+    first, second = provider.sent()
+    assert provider.sent("summary")[0].extends(first)
+    assert reply.receipts[0].generation == 1 and "Named Grace" in second.system
+
+
 @pytest.mark.parametrize(("ttl", "seconds"), [("5m", 300), ("1h", 3600)])
 async def test_rebuild_when_cold_waits_for_the_cache_to_expire(start, provider, user, ttl, seconds):
     clock = ManualClock()

@@ -160,12 +160,12 @@ class Turn:
         self._unsent = await prepare_message(self._custody, self._send.message, context, self._sources, self._emit)
         if self._unsent is not self._send.message or self._peers.hooks["pre_llm_call"]:
             await self._custody.confirm(self._owned)  # that may have taken a while
-        if self._stale and settings.context.on_drift == "rebuild":
-            await self._refresh("drift")
-        elif self._stale and settings.context.on_drift == "rebuild_when_cold":
-            lifetime = cache_seconds(self._owned.context.snapshot.model)
-            if last is None or self._peers.clock.now() - last.at > lifetime:
-                await self._refresh("cold")
+        policy, lifetime = settings.context.on_drift, cache_seconds(self._owned.context.snapshot.model)
+        cold = last is None or self._peers.clock.now() - last.at > lifetime
+        if self._stale and (policy == "rebuild" or (policy == "rebuild_when_cold" and cold)):
+            await self._compress_at_threshold()  # if that is due anyway, one rebuild serves both
+            if self._stale:
+                await self._refresh("drift" if policy == "rebuild" else "cold")
 
     async def _start_comparing(self, owned: Owned) -> Promise[Sources]:
         return await self._peers.assembler(self._custody.profile).post(Compare(owned.setup, owned.context.snapshot))

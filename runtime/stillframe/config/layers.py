@@ -43,7 +43,10 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
                 notices += _unknown(layer.origin, section, key, list(known))
                 continue
             target = merged.setdefault(section, {}) if section else merged
-            value = _coerce(_expand(value, environment, secrets), known[key])
+            try:
+                value = _coerce(_expand(value, environment, secrets), known[key])
+            except UnicodeEncodeError:
+                raise ConfigError(f"{layer.origin}: {path}, or a variable in it, is not valid UTF-8") from None
             if isinstance(value, dict) and isinstance(target.get(key), dict):
                 target[key] |= value
             elif value is None or value == "":
@@ -88,7 +91,7 @@ def _unknown(origin: str, section: str, key: str, known: list[str]) -> list[Noti
 
 
 def _expand(value: object, environment: Mapping[str, str], secrets: set[str]) -> object:
-    """Replace `${VAR}` in every string. One that is not set stays as it is."""
+    """Replace `${VAR}` in every string. One that is not set stays as it is. The result must be encodable."""
     if isinstance(value, Mapping):
         return {key: _expand(item, environment, secrets) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -97,7 +100,7 @@ def _expand(value: object, environment: Mapping[str, str], secrets: set[str]) ->
         return os.fspath(value)
     if isinstance(value, str):
         secrets.update(providers.VARIABLE.findall(value))
-        return providers.VARIABLE.sub(lambda match: environment.get(match[1], match[0]), value)
+        return providers.VARIABLE.sub(lambda match: environment.get(match[1], match[0]), value).encode().decode()
     return value
 
 
