@@ -26,9 +26,10 @@ import httpx
 from tests.support import postgres, replicas
 from tests.support.provider import MockProvider, until
 
-FAULTS = ("none", "move", "database", "kill", "pause")
+FAULTS = ("none", "move", "database", "stall", "kill", "pause")
 PATIENCE = 240
 REPLY_SECONDS = 0.05
+STALL_SECONDS = 2
 
 
 def acknowledged(response):
@@ -128,6 +129,13 @@ class Trial:
         os.kill(self.front.replica(), signal.SIGKILL)
         await self.progress()
         self.front.replace_killed()
+
+    async def stall(self):
+        """Too short for the front to notice, so the replica goes on with the requests that it had."""
+        os.kill(pid := self.front.replica(), signal.SIGSTOP)
+        await anyio.sleep(STALL_SECONDS)
+        os.kill(pid, signal.SIGCONT)
+        await self.progress()
 
     async def pause(self):
         """It wakes with old sessions in RAM and old requests in hand, after the other has taken over."""

@@ -100,8 +100,9 @@ class System:
 
     async def erase_profile(self, profile: HomeProfile) -> None:
         await self.sessions.stop(lambda address: address[0] is profile)
-        await self.assemblers.stop(lambda key: key is profile)
-        await self.memories.stop(lambda key: key is profile)
+        await self.assemblers.stop_each([profile])
+        self.toolbox.forget(profile)
+        await self.memories.stop_each([profile])
         for store in self.peers.stores.all:
             await store.erase(profile.key)
         await self.profiles.erase(profile)

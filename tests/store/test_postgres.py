@@ -31,6 +31,17 @@ async def test_runtimes_that_start_together_make_one_schema_and_write_nothing_to
     assert not list(home.iterdir())
 
 
+async def test_a_role_that_owns_only_an_empty_schema_can_use_it(on, url, anyio_backend_name):
+    role = f"limited_{anyio_backend_name}"
+    sql(url, f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
+    limited = url.replace("//owner:", f"//{role}:")
+    with pytest.raises(StoreError, match="permission denied"):
+        await on(limited).__aenter__()
+    sql(url, f"CREATE SCHEMA stillframe AUTHORIZATION {role}")
+    async with on(limited) as runtime:
+        assert (await (await runtime.session(profile="alice")).send("hello")).text == "ok"
+
+
 @pytest.mark.parametrize("fault", ["before", "after"])
 async def test_a_write_whose_connection_breaks_at_commit_lands_once(on, url, proxy, fault):
     async with on(proxy.url(url)) as runtime:

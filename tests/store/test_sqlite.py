@@ -14,6 +14,7 @@ import pytest
 
 from stillframe import Runtime, StoreError, SupersededError
 from stillframe.runtime import system_of
+from stillframe.store.sqlite import SqliteEngine
 from tests.store.test_contract import said, search
 from tests.support.files import files_holding
 from tests.support.provider import until
@@ -69,6 +70,20 @@ async def test_a_large_profile_is_erased_with_its_name_and_its_space_is_used_aga
             assert not files_holding(home, "secret") and not await runtime.sessions(profile="secret")
             sizes.append((home / "stillframe.db").stat().st_size)
     assert sizes[-1] < sizes[0] * 1.1
+
+
+async def test_a_plain_turn_costs_one_read_and_one_transaction_of_three_statements(on, monkeypatch):
+    run, runs = SqliteEngine.run, []
+
+    def counting(engine, mode, work):
+        runs.append((mode, verbs := []))
+        return run(engine, mode, lambda sql: work(lambda text, row: verbs.append(text.split()[0]) or sql(text, row)))
+
+    async with on(None) as runtime:
+        session = await runtime.session()
+        monkeypatch.setattr(SqliteEngine, "run", counting)
+        await session.send("hello")
+    assert runs == [("statement", ["SELECT"]), ("write", ["UPDATE", "INSERT", "INSERT"])]
 
 
 def execute(path, statement):

@@ -37,6 +37,7 @@ def ray_variables(folder):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
         "RAY_worker_niceness": "0",  # at Ray's 15, a busy machine starves the replicas past their health checks
     }
 
@@ -55,6 +56,8 @@ class Front:
         return self.folder / name
 
     def spawn(self, *command, **variables):
+        """Ray starts some twenty interpreters against fixed deadlines, which they miss if each compiles its imports."""
+        variables |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(ROOT / ".cache/bytecode")}
         with open(self.folder / "log", "ab") as log:
             process = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log, cwd=self.folder)
         self.processes.append(process)
