@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stillframe.simulator import BlockLRU
+from stillframe.simulator.lru import BlockLRU
 from tests.support.files import write
 
 TRACES = Path(__file__).parents[3] / "shared/data/traces"

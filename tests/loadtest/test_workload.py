@@ -119,6 +119,11 @@ def test_a_slow_server_cannot_hide_its_queue(loadtest, tmp_path):
     assert run["first_token_hit_seconds"]["p99"] == pytest.approx(80, abs=1)
 
 
+def test_the_longest_reply_does_not_pass_for_a_stall(loadtest):
+    run = loadtest.run("--sessions 1 --turns 1 --reply-tokens 100000 --tool-calls 0 --memory-writes 0")
+    assert (run["turns"], run["output_tokens"]) == (1, 100_000)
+
+
 def test_idle_sessions_are_unloaded(loadtest, tmp_path):
     brief = write(tmp_path / "brief.yaml", "config: {limits: {idle_seconds: 1}}")
     workload = "--sessions 8 --turns 2 --arrival-rate 0.05 --think-seconds 60"

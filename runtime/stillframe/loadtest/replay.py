@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stillframe_actors.errors import SourceError
 
-from ..simulator import BlockLRU
+from ..simulator.lru import BlockLRU
 from .results import Replay, TraceReport
 from .timeline import Timeline
 from .traces import Request, read_trace

@@ -81,7 +81,8 @@ class Tally:
         self.turns += 1
         self._seconds["turn"].append(now - due)
         for notice in reply.notices:
-            self.notice(f"{notice.source}: {notice.message}")
+            if notice.source != "model" or reply.stop_reason != "length":  # that is how reply_tokens is imposed
+                self.notice(f"{notice.source}: {notice.message}")
         if first := next((receipt for receipt in reply.receipts if not receipt.error), None):
             self.stale_turns += any(name in first.stale and name not in first.told for name in MEMORY_FILES.values())
             if first.first_token_seconds is not None:

@@ -12,13 +12,15 @@ import msgspec
 from stillframe_actors.clock import Clock
 from stillframe_actors.errors import ConfigError
 
-from ..simulator import BYTES_PER_TOKEN, Simulator, SimulatorOptions
+from ..simulator import Simulator, SimulatorOptions
+from ..simulator.options import BYTES_PER_TOKEN
 from .scenario import Scenario, check_keys, convert
 from .stage import Material
 from .workload import respond
 
 # Round figures for a hosted model. They shape the latencies, and the overlap of requests.
 _SPEED = {"first_token_seconds": 0.4, "seconds_per_input_token": 0.0001, "seconds_per_output_token": 0.015}
+_LONG_REPLY = 4096  # tokens; above this, the default output limit could cut it
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
             model["api_key"] = os.environ[server.key_variable]
     else:
         model["provider"] = _maker(scenario.model)
+        if scenario.reply_tokens > _LONG_REPLY:  # it comes in two chunks, and the gap must not pass for a stall
+            model |= {"max_tokens": scenario.reply_tokens, "idle_timeout": scenario.reply_tokens}
     config: dict[str, Any] = {
         "model": model,
         "context": {"on_drift": scenario.on_drift},
