@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import msgspec
 from dotenv import dotenv_values
 from msgspec import Struct
 
@@ -69,10 +68,11 @@ def find_owner_key(home: Path) -> str | None:
 
 
 def read_profile_keys(path: Path) -> dict[str, str | list[str]]:
-    try:
-        found = msgspec.convert(parse_yaml(read_text(path) or "", path) or {}, dict[str, str | list[str]])
-    except msgspec.ValidationError as error:
-        raise ConfigError(f"{path}: expected `PROFILE: KEY` lines, with numbers in quotes ({error})") from None
-    if not any(found.values()):
+    found = parse_yaml(read_text(path) or "", path)
+    if not found or not isinstance(found, dict):
         raise ConfigError(f"{path} holds no keys; expected `PROFILE: KEY` lines")
+    for profile, given in found.items():
+        keys = given if given and isinstance(given, list) else [given]
+        if not all(isinstance(text, str) for text in (profile, *keys)):
+            raise ConfigError(f"{path}: {profile!r} needs a key or a list of keys; put numbers in quotes")
     return found
