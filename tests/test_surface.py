@@ -17,6 +17,7 @@ EXPORTS = {
     "stillframe.hooks": """after_review approve_tool before_compression memory_provider pre_llm_call Approval
         CompressionStart Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
     "stillframe.server": "create_app",
+    "stillframe.simulator": "Answer Call Question Simulator SimulatorOptions serve",
     "stillframe.testing": "ManualClock ModelRequest ScriptedModel call",
 }
 

@@ -4,7 +4,7 @@ async with Runtime(home="my-home") as runtime:
     session = await runtime.session("support-42", profile="alice")
     reply = await session.send("Hello")
 
-The public surface is the names below and the modules `events`, `hooks`, `testing` and `server`.
+The public surface is the names in `_exports` and the modules `events`, `hooks`, `testing`, `simulator` and `server`.
 """
 
 from importlib import import_module

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from stillframe.simulator import BlockLRU
+from stillframe.simulator.lru import BlockLRU
 from tests.support.simulator import RESPONSES, Client, assistant, marker, message, result, text, use, user, words
 
 LONG = words(2000)

@@ -6,8 +6,7 @@ hide in both. A request passes through a dialect (`chat`, `messages`, `responses
 """
 
 from .engine import Simulator
-from .lru import BlockLRU
 from .options import Answer, Call, Question, SimulatorOptions
 from .server import serve
 
-__all__ = ["Answer", "BlockLRU", "Call", "Question", "Simulator", "SimulatorOptions", "serve"]
+__all__ = ["Answer", "Call", "Question", "Simulator", "SimulatorOptions", "serve"]
