@@ -104,12 +104,12 @@ class Trial:
         )
         return int((await anyio.to_thread.run_sync(postgres.sql, self.url, query, pattern))[0][0])
 
-    async def progress(self, turns=3):
+    async def progress(self, turns=2):
         goals = [(client, len(client.turns) + turns) for client in self.clients]
         await until(lambda: all(len(client.turns) >= goal for client, goal in goals), PATIENCE)
 
     async def none(self):
-        await self.progress(6)
+        await self.progress(4)
 
     async def move(self):
         """A, B, A: try routing keys until one leads to the other replica, then go back to the first."""

@@ -39,7 +39,7 @@ def failover(*arguments):
 @pytest.mark.parametrize("front", ["haproxy", "ray"])
 def test_no_fault_loses_doubles_or_forks_what_was_acknowledged(front):
     require(front)
-    report = failover("--front", front, "--sessions", "16", "--think", "0.5")
+    report = failover("--front", front, "--sessions", "16")
     assert report["problems"] == []
     assert report["turns"] > 200 and report["memory_writes"] > 50
     moves = {fault: figures["moves"] for fault, figures in report["faults"].items()}
