@@ -244,3 +244,14 @@ async def test_without_a_home_memory_and_sessions_live_in_ram(provider, tmp_path
         assert (await session.send("hello")).stale == ["USER.md"]
         assert [info.stored for info in await runtime.sessions(profile="alice")] == [False]
     assert not os.listdir(tmp_path) and not os.listdir(os.environ["HOME"])
+
+
+async def test_text_in_two_sentences_is_ambiguous_and_a_bullet_outlives_its_first_sentence(start):
+    """M2."""
+    async with start() as runtime:
+        memory = runtime.memory()
+        await memory.add("user", "- Sam likes tea. Ann hates tea.\n- Runs")
+        with pytest.raises(MemoryWriteError, match="more than once"):
+            await memory.remove("user", "tea")
+        await memory.remove("user", "likes tea")
+        assert await memory.entries("user") == ["- Ann hates tea.\n- Runs"]

@@ -66,7 +66,9 @@ def replace(entries: Entries, old_text: str, content: str, known: Collection[str
     bullet = _BULLET.match(dropped)
     if content and bullet and not _BULLET.match(content):
         content = bullet[0] + content
-    if not content:
+    if not content and bullet and after.partition("\n")[0].strip():  # the rest of the line keeps its bullet
+        after = bullet[0] + after.lstrip()
+    elif not content:
         whole_line = not before or before.endswith("\n")
         after = after.lstrip(" ").removeprefix("\n" if whole_line else "")
     elif after and not _BOUNDARY.match(entry, end):
@@ -82,8 +84,10 @@ def _find(entries: Entries, old_text: str) -> int:
     matches = [index for index, entry in enumerate(entries) if old_text in entry]
     if not matches:
         raise MemoryWriteError(f"no entry contains {old_text!r}", entries)
-    lines = sum(old_text in line for line in entries[matches[0]].split("\n"))
-    if len(matches) > 1 or lines > 1:
+    entry = entries[matches[0]]
+    first, last = entry.index(old_text), entry.rindex(old_text)
+    between = _BOUNDARY.search(entry, first + 1)  # twice in one sentence still names just that sentence
+    if len(matches) > 1 or (between and between.end() <= last):
         raise MemoryWriteError(f"{old_text!r} occurs more than once; quote more of the one that you mean", entries)
     return matches[0]
 
