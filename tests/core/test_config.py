@@ -258,3 +258,16 @@ async def test_a_runtime_that_is_not_running_says_so(start):
     for use in (session.history, session.drift, session.compress, lambda: session.send("hello")):
         with pytest.raises(ClosedError):
             await use()
+
+
+async def test_two_files_that_break_while_running_both_keep_their_last_good_text(start, home):
+    """C1."""
+    files = [home / "config.yaml", home / "profiles/alice/config.yaml"]
+    for path in files:
+        write(path, "agent: {max_turns: 5}")
+    async with start() as runtime:
+        session = await runtime.session(profile="alice")
+        for path in files:
+            write(path, "agent: [")
+        notices = (await session.send("hello")).notices
+    assert [notice.message.partition(",")[0] for notice in notices] == list(map(str, files))

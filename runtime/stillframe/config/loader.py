@@ -35,35 +35,32 @@ class ConfigLoader:
     def load(self, folders: tuple[Path, ...], override: Overlay | None) -> Settings:
         """Blocks. A file that breaks after it was loaded once gives its last good text and a notice, never defaults."""
         paths = [folder / name for folder in folders for name in FILES]
-        try:
-            texts = {path: text for path in paths if (text := read_text(path)) is not None}
-            for path, text in texts.items():
-                if not text and self._last_good.get(path):  # as an editor leaves it halfway through saving
-                    raise ConfigError(f"{path} has become empty (delete it to go back to the defaults)")
-            settings = self._build(tuple(texts.items()), override)
-        except (SourceError, ConfigError) as error:
-            return self._fall_back(paths, override, error)
-        for path in paths:
-            if path in texts:
-                self._last_good[path] = texts[path]
-            else:
+        broken: dict[Path, Notice] = {}
+        while True:
+            try:
+                texts = {path: self._last_good[path] if path in broken else self._read(path) for path in paths}
+                settings = self._build(tuple((p, text) for p, text in texts.items() if text is not None), override)
+                break
+            except (SourceError, ConfigError) as error:  # a file that is not to blame keeps its current text
+                blamed = next((path for path in paths if str(error).startswith(str(path))), None)
+                if blamed is None or blamed in broken or blamed not in self._last_good:
+                    raise ConfigError(str(error)) from None
+                broken[blamed] = Notice("config.yaml", f"{error}. The last good configuration stays in use")
+        if broken:
+            notices = (*broken.values(), *settings.loaded.notices)
+            return replace(settings, loaded=replace(settings.loaded, notices=notices))
+        for path, text in texts.items():
+            if text is None:
                 self._last_good.pop(path, None)
+            else:
+                self._last_good[path] = text
         return settings
 
-    def _fall_back(self, paths: list[Path], override: Overlay | None, error: Exception) -> Settings:
-        texts = {}
-        try:
-            for path in paths:  # a file that is not to blame keeps its current text
-                blamed = str(error).startswith(str(path))
-                if blamed and path not in self._last_good:
-                    raise ConfigError(str(error))
-                if (text := self._last_good[path] if blamed else read_text(path)) is not None:
-                    texts[path] = text
-            settings = self._build(tuple(texts.items()), override)
-        except SourceError as second:
-            raise ConfigError(str(second)) from None
-        notice = Notice("config.yaml", f"{error}. The last good configuration stays in use")
-        return replace(settings, loaded=replace(settings.loaded, notices=(notice, *settings.loaded.notices)))
+    def _read(self, path: Path) -> str | None:
+        text = read_text(path)
+        if text == "" and self._last_good.get(path):  # as an editor leaves it halfway through saving
+            raise ConfigError(f"{path} has become empty (delete it to go back to the defaults)")
+        return text
 
     def _parse(self, texts: tuple[tuple[Path, str], ...], override: Overlay | None) -> Settings:
         variables: dict[str, str] = {}
