@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import anyio
+import anyio.lowlevel
 
+from .errors import UsageError
 from .events import Notice
 from .tools import ToolContext
 from .transcript import Message
@@ -58,6 +60,10 @@ class Inject:
 
     text: str
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"Inject takes a string, not {type(self.text).__name__}")
+
 
 @dataclass(frozen=True, slots=True)
 class Approval:
@@ -78,7 +84,8 @@ class Hook:
         try:
             with anyio.fail_after(seconds):
                 answer = await self.function(argument)
-        except Exception as error:
+        except BaseException as error:
+            await pass_on_if_real(error)
             log.exception("the %s hook %r failed", self.point, self.name)
             problem = "timed out" if isinstance(error, TimeoutError) else f"raised {type(error).__name__}"
         else:
@@ -88,11 +95,22 @@ class Hook:
         return Notice(f"hook:{self.name}", f"the {self.point} hook {self.name!r} {problem}")
 
 
+async def pass_on_if_real(error: BaseException) -> None:
+    """A tool's or hook's `sys.exit()`, or the cancellation of some task that it awaited, is only its own failure."""
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        raise error
+    if not isinstance(error, Exception):
+        await anyio.lowlevel.checkpoint_if_cancelled()
+
+
 class Hooks:
     def __init__(self, hooks: tuple[Hook, ...]) -> None:
         self._by_point: dict[HookPoint, list[Hook]] = {}
         for hook in hooks:
-            self._by_point.setdefault(hook.point, []).append(hook)
+            others = self._by_point.setdefault(hook.point, [])
+            if hook.point == "memory_provider" and any(other.name == hook.name for other in others):
+                raise UsageError(f"hooks: two memory providers are named {hook.name!r}; give each its own __name__")
+            others.append(hook)
 
     def __getitem__(self, point: HookPoint) -> list[Hook]:
         return self._by_point.get(point, [])

@@ -28,3 +28,9 @@ def check_reentry(profile: Profile, session_id: str, method: str) -> tuple[Calle
     if any(c.waiting and c.profile is profile and c.session_id == session_id for c in callers):
         raise UsageError(f"a tool or hook cannot call {method}() on its own session: the turn is waiting for it")
     return callers
+
+
+def check_outside(profile: Profile, method: str) -> None:
+    """For what stops every session of a profile: it would stop its own caller halfway."""
+    if any(caller.waiting and caller.profile is profile for caller in _callers.get()):
+        raise UsageError(f"a tool or hook cannot call {method}() on its own profile; call it after the turn")

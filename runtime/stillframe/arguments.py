@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from typing import TypeVar
 
 from stillframe_actors.errors import UsageError
 from stillframe_actors.text import clean
 from stillframe_actors.transcript import Image, UserMessage
+
+T = TypeVar("T")
 
 ID_CHARS = 256
 IMAGE_BYTES = 20 * 1024 * 1024
@@ -27,8 +30,14 @@ def text(value: str, name: str, limit: int) -> str:
     return clean(value)
 
 
+def items(values: Iterable[T], name: str) -> tuple[T, ...]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise UsageError(f"{name} must be a list, not {type(values).__name__}")
+    return tuple(values)
+
+
 def user_message(value: str, images: Iterable[Image], limit: int) -> UserMessage:
-    message = UserMessage(text(value, "the message", limit), tuple(images))
+    message = UserMessage(text(value, "the message", limit), items(images, "images") if images else ())
     if not message.text.strip() and not message.images:
         raise UsageError("the message is empty")
     for image in message.images:
@@ -39,9 +48,16 @@ def user_message(value: str, images: Iterable[Image], limit: int) -> UserMessage
     return message
 
 
+def path(value: str | os.PathLike[str], name: str) -> str:
+    """An empty one, as from a variable that is not set, would mean the current folder."""
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise UsageError(f"{name} must be a path or None, not {value!r}")
+    return os.path.expanduser(value)
+
+
 def folder(cwd: str | os.PathLike[str]) -> str:
     """Blocks."""
-    path = os.path.expanduser(cwd)
-    if not os.path.isdir(path) or clean(path) != path:
-        raise UsageError(f"cwd must be a folder with a UTF-8 name, and {path!r} is not")
-    return os.path.realpath(path)
+    given = path(cwd, "cwd")
+    if not os.path.isdir(given) or clean(given) != given:
+        raise UsageError(f"cwd must be a folder with a UTF-8 name, and {given!r} is not")
+    return os.path.realpath(given)

@@ -12,6 +12,7 @@ from stillframe_actors.clock import Clock, SystemClock
 from stillframe_actors.errors import ClosedError, UsageError
 from stillframe_actors.hooks import Hook
 from stillframe_actors.messages import Open
+from stillframe_actors.reentry import check_outside
 from stillframe_actors.storage import SessionInfo, Setup
 from stillframe_actors.transport import Transport
 
@@ -45,9 +46,17 @@ class Runtime:
         model: Transport | None = None,
         clock: Clock | None = None,
     ) -> None:
-        root = None if home is None else Path(home).expanduser().absolute()
+        root = None if home is None else Path(arguments.path(home, "home")).absolute()
+        if model is not None and not hasattr(model, "post"):
+            raise UsageError('model takes a ScriptedModel; name a real one with config={"model": {"default": ...}}')
         self._options = Options(
-            root, config, tuple(tools), tuple(builtin_tools), tuple(hooks), model, clock or SystemClock()
+            root,
+            config,
+            arguments.items(tools, "tools"),
+            arguments.items(builtin_tools, "builtin_tools"),
+            arguments.items(hooks, "hooks"),
+            model,
+            clock or SystemClock(),
         )
         for hook in self._options.hooks:
             if not isinstance(hook, Hook):
@@ -121,6 +130,7 @@ class Runtime:
         if profile is None:
             raise UsageError("the root profile cannot be deleted")
         system = system_of(self)
+        check_outside(system.profiles[profile], "delete_profile")
         await system.erase_profile(system.profiles[profile])
 
 

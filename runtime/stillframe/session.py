@@ -99,7 +99,7 @@ class Session:
         return [request.receipt for request in (await self._system.dump(self._profile, self._id)).requests]
 
     async def delete(self) -> None:
-        """Erase the session, interrupting its turn. What it wrote to memory stays."""
+        """Erase the session, interrupting its running and waiting turns. What it wrote to memory stays."""
         check_reentry(self._profile, self._id, "delete")
         await self._actor.ask(Delete())
 

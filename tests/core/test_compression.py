@@ -1,4 +1,5 @@
 import json
+import threading
 
 import anyio
 import pytest
@@ -193,3 +194,48 @@ async def test_a_rebuild_waits_for_the_open_request(start, provider):
             order.append("released")
             reply.set()
     assert order == ["released", 2]
+
+
+async def test_a_message_larger_than_the_window_costs_the_session_none_of_its_context(start, provider):
+    """K3."""
+    provider.defaults["turn"] = limited(32_000)
+    async with start(window(8000)) as runtime:
+        session = await runtime.session()
+        await talk(session, 5)
+        with pytest.raises(ContextOverflowError):
+            await session.send(PARAGRAPH * 100)
+        await session.send("something short")
+    assert provider.last.extends(provider.requests[4])
+
+
+async def test_a_summary_made_in_pieces_reads_all_of_a_long_message(start, provider):
+    provider.defaults["summary"] = limited(6000, "So far.")
+    async with start(window(100_000, protect_last_n=0)) as runtime:
+        session = await runtime.session()
+        await session.send("ж" * 5000)
+        await session.compress()
+    assert sum(r.messages[0]["content"].count("ж") for r in provider.sent("summary") if len(r.body) <= 6000) == 5000
+
+
+async def test_a_summary_is_asked_to_fit_max_tokens_and_one_that_is_cut_off_is_reported(start, provider):
+    provider.script(Say("The first half", finish="length"), purpose="summary")
+    async with start({**NO_REVIEWS, "model": {"max_tokens": 400}, "compression": {"protect_last_n": 0}}) as runtime:
+        session = await runtime.session()
+        await session.send("hello")
+        assert "cut off" in (await session.compress()).notices[0].message
+    assert b"at most 225 words" in provider.requests[-1].body
+
+
+async def test_compress_waits_for_a_review_that_is_already_running(start, provider):
+    save = calls(("memory", {"action": "add", "target": "user", "content": "Prefers tea"}))
+    save.hold = threading.Event()
+    provider.script(save, purpose="review")
+    async with start({"memory": {"nudge_interval": 1}, "compression": {"protect_last_n": 0}}) as runtime:
+        session = await runtime.session()
+        await session.send("hello")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(session.compress)
+            await until(lambda: provider.sent("summary"))
+            await anyio.sleep(0.05)
+            save.hold.set()
+        assert await runtime.memory().entries("user") == ["Prefers tea"] and await session.drift() == []

@@ -1,3 +1,5 @@
+import asyncio
+
 import anyio
 import pytest
 
@@ -107,3 +109,55 @@ def test_a_hook_must_be_async_and_marked():
         hooks.pre_llm_call(lambda turn: None)
     with pytest.raises(UsageError, match="decorator"):
         Runtime(hooks=[print])
+
+
+async def test_an_approval_that_is_merely_falsy_refuses(start, provider):
+    refunds = []
+
+    async def refund() -> None:
+        refunds.append(1)
+
+    @hooks.approve_tool
+    async def admins_only(request):
+        return hooks.Approval(request.context.deps and request.context.deps.is_admin)
+
+    provider.script(calls(("refund", {})))
+    async with start(tools=[refund], hooks=[admins_only]) as runtime:
+        await (await runtime.session()).send("refund me")
+    assert not refunds and "not approved" in provider.last.messages[-1]["content"]
+
+
+async def test_a_hook_that_exits_is_cancelled_from_elsewhere_or_injects_no_text_is_only_reported(start):
+    async def exits(turn):
+        raise SystemExit
+
+    async def cancelled(turn):
+        raise asyncio.CancelledError
+
+    async def injects_a_list(turn):
+        return hooks.Inject(["a fact"])
+
+    async with start(hooks=map(hooks.pre_llm_call, (exits, cancelled, injects_a_list))) as runtime:
+        reply = await (await runtime.session()).send("hello")
+    assert reply.text == "ok"
+    assert [notice.source for notice in reply.notices] == ["hook:exits", "hook:cancelled", "hook:injects_a_list"]
+
+
+async def test_two_memory_providers_cannot_share_a_name(start):
+    async def recall(query):
+        return None
+
+    with pytest.raises(UsageError, match="two memory providers are named 'recall'"):
+        async with start(hooks=[hooks.memory_provider(recall)] * 2):
+            pass
+
+
+async def test_a_compression_hook_that_awaits_its_own_session_gets_an_error(start):
+    @hooks.before_compression
+    async def again(event):
+        await session.compress()
+
+    async with start({"compression": {"protect_last_n": 0}}, hooks=[again]) as runtime:
+        session = await runtime.session()
+        await session.send("hello")
+        assert "raised UsageError" in (await session.compress()).notices[0].message

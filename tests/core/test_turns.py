@@ -313,3 +313,39 @@ async def test_the_scripted_model_needs_no_socket_and_side_requests_do_not_use_i
             await session.send("More")
     assert {request.purpose for request in model.requests} == {"turn", "summary", "review"}
     assert model.requests[1].messages[-1]["content"] == "A1 ships today"
+
+
+async def test_a_cancel_right_behind_its_turn_still_interrupts_it(start):
+    async with start() as runtime:
+        session = await runtime.session()
+        async with session.stream("hello") as events:
+            assert await session.cancel()
+            assert [event async for event in events][-1].reply.interrupted
+        assert await session.history() == []
+
+
+async def test_deleting_a_session_interrupts_its_waiting_turns_too(start, provider):
+    provider.hold()
+    async with start() as runtime:
+        session = await runtime.session()
+        async with session.stream("first") as first, session.stream("second") as second:
+            await anext(first)
+            await session.delete()
+            assert [event async for event in second][-1].reply.interrupted
+    assert len(provider.requests) == 1
+
+
+async def test_a_tool_cannot_delete_its_own_profile_halfway(start, provider):
+    async def forget_me() -> None:
+        await runtime.delete_profile("alice")
+
+    provider.script(calls(("forget_me", {})))
+    async with start(tools=[forget_me]) as runtime:
+        reply = await (await runtime.session(profile="alice")).send("forget me")
+    assert reply.text == "ok" and "raised UsageError" in reply.notices[0].message
+
+
+@pytest.mark.parametrize("wrong", [{"home": ""}, {"model": "gpt-4o"}, {"tools": len}, {"builtin_tools": "patch"}])
+def test_a_wrong_argument_of_the_runtime_is_named(wrong):
+    with pytest.raises(UsageError, match=f"^{next(iter(wrong))} "):
+        Runtime(**wrong)

@@ -15,6 +15,7 @@ from ..kernel import Actor, Promise, Ref
 from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, View
 from ..peers import Peers, forced_rebuild
 from ..profile import Profile
+from ..reentry import Caller, enter_turn
 from ..settings import Settings
 from ..storage import SessionKey
 from ..text import estimate_tokens
@@ -23,6 +24,8 @@ from .plan import Plan, plan
 from .summary import summarise
 
 PLANS = 20
+
+_CUT_OFF = Notice("compression", "the summary was cut off at the output limit (model.max_tokens)")
 
 
 class _Locks:
@@ -107,6 +110,8 @@ class _Job:
         return planned.cut, lead
 
     async def _announce(self, planned: Plan, settings: Settings, request: Compress) -> None:
+        caller = Caller(self._profile, self._session_id)
+        enter_turn(caller, ())
         for hook in self._peers.hooks["before_compression"]:
             start = CompressionStart(
                 session_id=self._session_id,
@@ -116,11 +121,15 @@ class _Job:
             )
             if isinstance(failure := await hook.call(start, object, settings.agent.hook_timeout), Notice):
                 self._notices.append(failure)
+        caller.waiting = False
 
     async def _ask_for_summary(self, view: View, planned: Plan, settings: Settings) -> Injection:
         async def ask(prompt: Prompt) -> Completion:
             with anyio.fail_after(settings.compression.timeout):
-                return await self._peers.ask_aside("summary", prompt, view, settings, self._profile, self._session_id)
+                answer = await self._peers.ask_aside("summary", prompt, view, settings, self._profile, self._session_id)
+            if answer.stop == "length" and _CUT_OFF not in self._notices:
+                self._notices.append(_CUT_OFF)
+            return answer
 
         try:
             return await summarise(ask, view, planned.leaving, settings.window, planned.room)

@@ -1,12 +1,13 @@
 """Asking the model for a summary: on the session's cached prefix if that fits, and in pieces if not."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import accumulate
 
 from ..context import Context, Prompt
 from ..errors import CompressionError, ContextOverflowError
 from ..exchange import Completion
 from ..messages import View
-from ..text import estimate_tokens, shorten
+from ..text import estimate_tokens
 from ..transcript import Injection, StoredMessage, UserMessage, as_history
 
 SMALLEST_PIECE_TOKENS = 128
@@ -24,6 +25,8 @@ Ask = Callable[[Prompt], Awaitable[Completion]]
 
 async def summarise(ask: Ask, view: View, leaving: list[StoredMessage], window: int, room: int) -> Injection:
     tokens = min(max(room // 5, 60), 4000)
+    if most := view.prompt.context.snapshot.model.max_tokens:
+        tokens = min(tokens, most * 3 // 4)  # models overshoot, and it is the latest news that would be cut off
     instruction = _INSTRUCTION.format(words=tokens * 3 // 4)
     text = None
     if view.tokens + estimate_tokens(instruction) + tokens <= window:
@@ -42,12 +45,12 @@ async def _summarise_in_pieces(ask: Ask, view: View, leaving: list[StoredMessage
     summary = "".join(item.text.removeprefix(_HEADING) for item in context.frame.lead if item.kind == "summary")
     lines = list(_transcript(leaving))
     while lines:
-        piece = _next_piece(lines, max(size, SMALLEST_PIECE_TOKENS))
+        piece, rest = _next_piece(lines, max(size, SMALLEST_PIECE_TOKENS))
         earlier = f"Earlier summary:\n{summary}\n\n" if summary else ""
         text = "\n".join([f"{earlier}Conversation:", *piece, "", instruction])
         try:
             summary = _text_of(await ask(bare.prompt(UserMessage(text))))
-            del lines[: len(piece)]
+            lines = rest
         except ContextOverflowError:
             if size <= SMALLEST_PIECE_TOKENS:
                 raise
@@ -55,15 +58,14 @@ async def _summarise_in_pieces(ask: Ask, view: View, leaving: list[StoredMessage
     return summary
 
 
-def _next_piece(lines: list[str], tokens: int) -> list[str]:
+def _next_piece(lines: list[str], tokens: int) -> tuple[list[str], list[str]]:
+    """What fits, and the rest. A message that is larger than a piece goes on in the next."""
     first = lines[0]
-    piece = [shorten(first, len(first) * tokens // max(estimate_tokens(first), 1), "this message")]
-    tokens -= estimate_tokens(piece[0])
-    for line in lines[1:]:
-        if (tokens := tokens - estimate_tokens(line)) < 0:
-            break
-        piece.append(line)
-    return piece
+    if (size := estimate_tokens(first)) > tokens:
+        split = len(first) * tokens // size
+        return [first[:split]], [f"[continued] {first[split:]}", *lines[1:]]
+    count = sum(total <= tokens for total in accumulate(map(estimate_tokens, lines)))
+    return lines[:count], lines[count:]
 
 
 def _transcript(messages: list[StoredMessage]) -> Iterator[str]:

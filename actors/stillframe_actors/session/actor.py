@@ -11,6 +11,7 @@ from ..context import Context, Frame
 from ..errors import SupersededError
 from ..events import Rebuilt, Reply
 from ..kernel import Actor, Promise
+from ..kernel.promise import WIND_DOWN_SECONDS
 from ..messages import (
     Assemble,
     Cancel,
@@ -41,7 +42,6 @@ class SessionActor(Actor[SessionMessage]):
         self._line = Line(peers.limits.queued_turns)
         self._reviewer = Reviewer(self._custody)
         self._backoff = Backoff()
-        self._turn: Turn | None = None
 
     def receive(self, message: SessionMessage, reply: Promise[Any]) -> None:
         match message:
@@ -50,7 +50,7 @@ class SessionActor(Actor[SessionMessage]):
             case Open():
                 self.spawn(reply, self._open, message)
             case Cancel():
-                self.spawn(reply, self._cancel, self._turn)
+                self.spawn(reply, self._wind_down, [place.interrupt() for place in self._line.places[:1]])
             case CheckDrift():
                 self.spawn(reply, self._check_drift)
             case Inspect():
@@ -60,24 +60,22 @@ class SessionActor(Actor[SessionMessage]):
             case Rebuild():
                 self.spawn(reply, self._rebuild, message)
             case Delete():
-                self.spawn(reply, self._delete)
+                self.spawn(reply, self._delete, [place.interrupt() for place in self._line.places])
             case _:
                 assert_never(message)
 
-    async def _take_turn(self, send: Send) -> Reply:
-        turn = self._turn = Turn(self._custody, send, self._backoff, self._reviewer.take_news())
-        try:
-            reply = await turn.run()
-        finally:
-            self._turn = None
-        if view := turn.due_for_review():
+    async def _take_turn(self, send: Send, scope: anyio.CancelScope) -> Reply:
+        turn = Turn(self._custody, send, self._backoff, self._reviewer.take_news())
+        reply = await turn.run(scope)
+        if (view := turn.due_for_review()) and not scope.cancel_called:  # the session may be about to be deleted
             self.spawn(Promise(), self._reviewer.review, view)
         return reply
 
-    async def _cancel(self, turn: Turn | None) -> bool:
-        if turn:
-            await turn.interrupt()
-        return turn is not None
+    async def _wind_down(self, interrupted: list[anyio.Event]) -> bool:
+        with anyio.move_on_after(WIND_DOWN_SECONDS):
+            for left in interrupted:
+                await left.wait()
+        return bool(interrupted)
 
     async def _open(self, message: Open) -> None:
         stored = await self._stored_setup()
@@ -152,9 +150,9 @@ class SessionActor(Actor[SessionMessage]):
         seconds = self._peers.clock.now() - message.began
         return Rebuilt(frame.generation, frame.trigger, frame.changed, frame.cut - old.cut, seconds)
 
-    async def _delete(self) -> None:
+    async def _delete(self, interrupted: list[anyio.Event]) -> None:
         self._reviewer.cancel()
-        await self._cancel(self._turn)
+        await self._wind_down(interrupted)
         async with self._custody.gate:
             self._custody.owned = None
             with anyio.CancelScope(shield=True):

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-import anyio.lowlevel
 import orjson
 from msgspec.structs import replace
 
 from ..errors import ToolError
 from ..events import Event, Notice, ToolFinished, ToolStarted
-from ..hooks import Approval, ToolRequest
+from ..hooks import Approval, ToolRequest, pass_on_if_real
 from ..messages import FindRules, Sources
 from ..text import clean, shorten
 from ..tools import Invocation, Tool, ToolContext, ToolOutput
@@ -81,8 +80,7 @@ class ToolCalls:
         except ToolError as error:
             output = ToolOutput(str(error), is_error=True)
         except BaseException as error:  # its text may hold secrets, so the model does not get it
-            if not isinstance(error, Exception):
-                await _pass_on_if_real(error)
+            await pass_on_if_real(error)
             log.exception("the tool %r failed", call.name)
             self._emit(Notice(f"tool:{call.name}", f"the tool {call.name!r} raised {type(error).__name__}"))
             output = ToolOutput("The tool failed with an internal error.", is_error=True)
@@ -111,7 +109,7 @@ class ToolCalls:
                 case Notice() as failure:
                     self._emit(failure)
                     raise ToolError("The call was not run, because it could not be approved.")
-                case Approval(allow=False, reason=reason):
+                case Approval(allow, reason) if not allow:
                     raise ToolError(f"The call was not approved. {reason}".strip())
                 case Approval():
                     approved = True
@@ -130,13 +128,6 @@ class ToolCalls:
                     delivered.add(found.key)
                     output = self._outputs[index]
                     self._outputs[index] = replace(output, injected=(*output.injected, found))
-
-
-async def _pass_on_if_real(error: BaseException) -> None:
-    """A tool's own `sys.exit()`, or the cancellation of some task that it awaited, is only that tool's failure."""
-    if isinstance(error, KeyboardInterrupt | GeneratorExit):
-        raise error
-    await anyio.lowlevel.checkpoint_if_cancelled()
 
 
 def tool_context(custody: Custody, owned: Owned, deps: object) -> ToolContext[Any]:

@@ -10,27 +10,45 @@ from ..errors import OverloadedError
 T = TypeVar("T")
 
 
+class Place:
+    """One turn's place in the line. It can be interrupted before the turn's task has started."""
+
+    __slots__ = ("called", "left", "scope")
+
+    def __init__(self) -> None:
+        self.called = anyio.Event()
+        self.scope = anyio.CancelScope()
+        self.left: anyio.Event | None = None  # made only if someone has to wait
+
+    def interrupt(self) -> anyio.Event:
+        self.scope.cancel()
+        self.left = self.left or anyio.Event()
+        return self.left
+
+
 class Line:
     """First come, first served. A place is taken in the mailbox loop, because tasks may start in any order."""
 
-    __slots__ = ("_capacity", "_tickets")
+    __slots__ = ("_capacity", "places")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._tickets: list[anyio.Event] = []
+        self.places: list[Place] = []
 
-    def join(self) -> anyio.Event:
-        if len(self._tickets) > self._capacity:
+    def join(self) -> Place:
+        if len(self.places) > self._capacity:
             raise OverloadedError(f"{self._capacity} turns are already waiting on this session (limits.queued_turns)")
-        self._tickets.append(anyio.Event())
-        return self._tickets[-1]
+        self.places.append(Place())
+        return self.places[-1]
 
-    async def serve(self, ticket: anyio.Event, work: Callable[[], Awaitable[T]]) -> T:
+    async def serve(self, place: Place, work: Callable[[anyio.CancelScope], Awaitable[T]]) -> T:
         try:
-            if ticket is not self._tickets[0]:
-                await ticket.wait()
-            return await work()
+            if place is not self.places[0]:
+                await place.called.wait()
+            return await work(place.scope)
         finally:
-            self._tickets.remove(ticket)
-            if self._tickets:
-                self._tickets[0].set()
+            self.places.remove(place)
+            if place.left:
+                place.left.set()
+            if self.places:
+                self.places[0].called.set()

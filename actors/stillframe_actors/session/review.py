@@ -33,12 +33,13 @@ def reviews_allowed(settings: Settings, setup: Setup) -> bool:
 
 
 class Reviewer:
-    __slots__ = ("_custody", "_news", "_reviewed", "_running")
+    __slots__ = ("_custody", "_latest", "_news", "_reviewed", "_running")
 
     def __init__(self, custody: Custody) -> None:
         self._custody = custody
         self._news: list[Event] = []
         self._reviewed = 0  # a review has started on the messages before this one
+        self._latest: anyio.Event | None = None  # set when that review ends
         self._running: list[anyio.CancelScope] = []
 
     def take_news(self) -> list[Event]:
@@ -54,8 +55,10 @@ class Reviewer:
     async def review(self, view: View) -> None:
         """Two can overlap, so that a slow periodic review does not cost the one before a compression."""
         if view.prompt.end <= self._reviewed or len(self._running) >= 2:
+            if self._latest:  # compress() wants what it saves
+                await self._latest.wait()
             return
-        self._reviewed = view.prompt.end
+        self._reviewed, self._latest = view.prompt.end, (ended := anyio.Event())
         with anyio.CancelScope() as scope:
             self._running.append(scope)
             try:
@@ -64,6 +67,7 @@ class Reviewer:
                 self._report(Notice("review", f"the memory review failed: {error}"))
             finally:
                 self._running.remove(scope)
+                ended.set()
 
     async def _review(self, view: View) -> None:
         custody, context = self._custody, view.prompt.context

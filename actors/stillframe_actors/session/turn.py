@@ -23,7 +23,7 @@ from ..errors import (
 )
 from ..events import Event, Notice, Reply, RequestFinished, StopReason, TurnFinished
 from ..exchange import Completion, Exchange
-from ..kernel.promise import WIND_DOWN_SECONDS, Promise
+from ..kernel import Promise
 from ..messages import Compare, Compress, Refresh, Send, Sources, View
 from ..peers import forced_rebuild
 from ..receipts import Receipt, total_usage
@@ -57,8 +57,6 @@ class Turn:
 
     def __init__(self, custody: Custody, send: Send, backoff: Backoff, news: list[Event]) -> None:
         self._custody, self._peers, self._send, self._backoff = custody, custody.peers, send, backoff
-        self._scope = anyio.CancelScope()
-        self._ended: anyio.Event | None = None
         self._unsent: UserMessage | None = None  # the user's message, until it is committed
         self._exchange: Exchange | None = None  # the request whose output is not yet committed
         self._calls: ToolCalls | None = None  # the tool calls whose results are not yet committed
@@ -74,31 +72,24 @@ class Turn:
         for event in news:
             self._emit(event)
 
-    async def run(self) -> Reply:
+    async def run(self, scope: anyio.CancelScope) -> Reply:
+        """Cancelling `scope` gives an interrupted reply."""
         caller = Caller(self._custody.profile, self._custody.key.id)
         enter_turn(caller, self._send.callers)
         reply = None
         try:
-            with self._scope:
+            with scope:
                 async with self._custody.gate:
                     comparison = await self._own()
                     if not (reply := await self._recall()):
                         await self._converse_or_salvage(comparison)
         finally:
             caller.waiting = False
-            if self._ended:
-                self._ended.set()
         finished = TurnFinished(reply or self._reply())
         self._emit(finished)
         if not reply:
             self._peers.observe(self._custody.key, finished)
         return finished.reply
-
-    async def interrupt(self) -> None:
-        self._ended = self._ended or anyio.Event()
-        self._scope.cancel()
-        with anyio.move_on_after(WIND_DOWN_SECONDS):
-            await self._ended.wait()
 
     def due_for_review(self) -> View | None:
         if not self._closed or not reviews_allowed(self._sources.settings, self._owned.setup):
@@ -185,7 +176,7 @@ class Turn:
             try:
                 return await self._request()
             except ContextOverflowError as overflow:
-                if not settings.compression.enabled:
+                if not settings.compression.enabled or self._fills_window():
                     raise
                 try:
                     await self._rebuild(Compress(self._custody.profile, self._custody.key.id, "overflow", pressure))
@@ -198,6 +189,8 @@ class Turn:
         tokens = self._owned.tokens(weigh(self._unsent) if self._unsent else 0)
         if not settings.compression.enabled or tokens < settings.compress_at or now < self._backoff.until:
             return
+        if self._fills_window():
+            return
         try:
             await self._rebuild(Compress(self._custody.profile, self._custody.key.id, "threshold"))
             self._backoff.failures = 0
@@ -206,6 +199,10 @@ class Turn:
                 self._backoff.fail(self._peers.clock.now())
             self._emit(Notice("compression", str(failure)))
             await self._custody.confirm(self._owned)
+
+    def _fills_window(self) -> bool:
+        """No summary could make room for such a message, so it must not cost the session its history."""
+        return self._unsent is not None and weigh(self._unsent) > self._sources.settings.window
 
     async def _refresh(self, trigger: Trigger) -> None:
         await self._rebuild(Refresh(self._custody.profile, self._custody.key.id, trigger))
