@@ -63,6 +63,18 @@ async def test_a_session_header_makes_the_history_the_servers(connect, provider)
     assert "Be brief." in provider.last.system and provider.last.extends(provider.requests[0])
 
 
+async def test_nothing_that_the_user_said_since_the_last_reply_is_lost(connect, provider):
+    earlier = [{"role": "user", "content": ""}, {"role": "assistant", "content": "A file?"}]
+    new = [{"role": "user", "content": "The report"}, {"role": "user", "content": "Sum it up"}]
+    async with connect() as (sdk, _):
+        await sdk.ask([*earlier, *new], **IN_SESSION)
+        await sdk.ask([*earlier, *new])
+    assert [[message["content"] for message in request.messages] for request in provider.requests] == [
+        ["The report\n\nSum it up"],
+        ["[no text]", "A file?", "The report\n\nSum it up"],
+    ]
+
+
 async def test_a_retry_with_an_idempotency_key_streams_the_same_turn(connect, provider):
     provider.script("only once")
     headers = {"X-Session-Id": "s", "Idempotency-Key": "t1"}
@@ -138,6 +150,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name(connect, provider):
         ("messages", {"messages": []}),
         ("messages", {"messages": [*HELLO, {"role": "assistant", "content": "Well"}]}),
         ("messages", {"messages": [{"role": "tool", "tool_call_id": "1", "content": "x"}, *HELLO]}),
+        ("messages", {"messages": [{"role": "assistant", "function_call": tool["function"]}, *HELLO]}),
         ("messages", {"messages": [{"role": "user", "content": remote}]}),
     ]
     async with connect() as (sdk, _):

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from itertools import groupby
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -61,6 +62,7 @@ class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[TextPart | ImagePart] | None = None
     tool_calls: list[Any] | None = None
+    function_call: dict[str, Any] | None = None
 
 
 class StreamOptions(Struct):
@@ -104,23 +106,27 @@ def read_conversation(messages: list[ChatMessage], limit: int, *, with_history: 
     said = [message for message in messages if message.role not in ("system", "developer")]
     if not said or said[-1].role != "user":
         raise invalid("the last message must be the user's", "messages")
-    turns: list[UserMessage | AssistantMessage] = []
-    for message in said if with_history else said[-1:]:
-        if message.tool_calls or message.role not in ("user", "assistant"):
-            raise unsupported("messages", "cannot hold tool calls or results: tools run on the server")
-        text, images = _text(message), _images(message)
-        last = turns[-1] if turns else None
-        if message.role == "assistant":
-            text = f"{turns.pop().text}\n\n{text}" if isinstance(last, AssistantMessage) else text
-            turns.append(AssistantMessage(arguments.text(text, "a message", limit)))
-        else:
-            if isinstance(last, UserMessage):
-                text, images = f"{turns.pop().text}\n\n{text}", [*last.images, *images]
-            turns.append(arguments.user_message(text, images, limit))
-    *history, newest = turns if isinstance(turns[0], UserMessage) else [_OPENING, *turns]
-    assert isinstance(newest, UserMessage)
+    *earlier, last = [list(run) for _, run in groupby(said, lambda message: message.role)]
+    history = [_past(run, limit) for run in earlier] if with_history else []
+    if history and not isinstance(history[0], UserMessage):
+        history.insert(0, _OPENING)
     instructions = arguments.text("\n\n".join(system), "the system message", limit) if system else None
-    return Conversation(instructions, tuple(history), newest)
+    text, images = _joined(last)
+    return Conversation(instructions, tuple(history), arguments.user_message(text, images, limit))
+
+
+def _past(run: list[ChatMessage], limit: int) -> StoredMessage:
+    if run[0].role not in ("user", "assistant") or any(each.tool_calls or each.function_call for each in run):
+        raise unsupported("messages", "cannot hold tool calls or results: tools run on the server")
+    text, images = _joined(run)
+    if run[0].role == "assistant":
+        return AssistantMessage(arguments.text(text, "a message", limit))
+    # A chat UI sends the empty message of a bare attachment again with every turn, so refusing it would end the chat.
+    return arguments.user_message(text if text.strip() or images else "[no text]", images, limit)
+
+
+def _joined(run: list[ChatMessage]) -> tuple[str, list[Image]]:
+    return "\n\n".join(map(_text, run)), [image for message in run for image in _images(message)]
 
 
 def _text(message: ChatMessage) -> str:
