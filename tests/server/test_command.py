@@ -25,12 +25,15 @@ def home(home, provider):
     return home
 
 
-def test_with_no_key_one_is_made_and_printed_and_it_listens_on_loopback(home):
-    with command(home) as server:
+def test_a_first_run_prints_a_key_listens_on_loopback_and_says_what_would_surprise(tmp_path):
+    with command(tmp_path / "new/profiles/work") as server:
         key = server.stderr.readline().split()[-1]
         assert server.url.startswith("http://127.0.0.1:") and len(key) > 30
         assert httpx.get(f"{server.url}/v1/models").status_code == 401
         assert httpx.get(f"{server.url}/v1/models", headers=bearer(key)).status_code == 200
+        server.terminate()
+        warnings = server.stderr.read()
+    assert "the root profile, not 'work'" in warnings and "no model is configured" in warnings
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -56,7 +59,9 @@ def test_sigterm_lets_turns_finish_and_a_second_signal_interrupts_the_rest(home,
     assert "first" in shown.output
 
 
-@pytest.mark.parametrize("text", ["", "- a-key", "alice: 123", "alice: a\nalice: b", "alice: [", "alice: []"])
+@pytest.mark.parametrize(
+    "text", ["", "- a-key", "alice: 123", "alice: a\nalice: b", "alice: [", "alice: []", "default: a"]
+)
 def test_a_bad_file_of_keys_gets_one_line_that_names_it(home, text):
     arguments = ["serve", "--home", str(home), "--port", "0", "--profile-keys", str(write(home / "keys.yaml", text))]
     result = CliRunner().invoke(main, arguments)

@@ -8,8 +8,12 @@ from typing import Any
 import anyio
 import click
 
+from stillframe_actors.errors import UsageError
+
+from ..config.loader import ConfigLoader
 from ..runtime import Runtime
-from .common import home_option, locate, printable
+from .common import ROOT_NAME, home_option, locate, printable
+from .output import warn
 
 _COUNT = click.IntRange(min=1)
 
@@ -51,15 +55,19 @@ def command(
     try:
         from ..server import create_app, keys, process
     except ModuleNotFoundError as error:
-        raise click.ClickException(f"{error.name} is missing; install Stillframe with its `server` extra") from error
+        raise click.ClickException("serve needs an extra: pip install 'stillframe[server]'") from error
 
-    root = locate(home, None).home
+    root, chosen = locate(home, click.get_current_context().meta.get("stillframe.profile"))
+    by_profile = keys.read_profile_keys(profile_keys) if profile_keys else {}
+    if ROOT_NAME in by_profile:  # it would be a second profile of that name, which no command could reach
+        raise UsageError(f"{profile_keys}: {ROOT_NAME!r} is the root profile, which only the owner's key reaches")
+    unusable = ConfigLoader((), in_process=False).load((root,), None).loaded.model_problem
     listener = process.listen(host, port)
     runtime = Runtime(root)
     app = create_app(
         runtime,
         api_key=keys.find_owner_key(root),
-        profile_keys=keys.read_profile_keys(profile_keys) if profile_keys else None,
+        profile_keys=by_profile,
         **{name: value for name, value in limits.items() if value is not None},
     )
     address, port = listener.getsockname()[:2]
@@ -68,7 +76,11 @@ def command(
     def ready() -> None:
         click.echo(f"Serving {printable(str(root))} at {url}\nThe inspector is at {url}/inspector")
         if not ipaddress.ip_address(address).is_loopback:
-            click.echo("Warning: keys and conversations cross the network in the clear; put TLS in front.", err=True)
+            warn("keys and conversations cross the network in the clear; put TLS in front.")
+        if chosen is not None:
+            warn(f"the owner's key reaches the root profile, not {chosen!r}, unless a request has ?profile=NAME")
+        if unusable:  # not an error: a profile may have a model of its own
+            warn(f"the root profile can take no turn: {unusable}")
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("stillframe").setLevel(logging.WARNING)  # there is no terminal here to print notices on
