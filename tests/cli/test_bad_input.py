@@ -35,7 +35,7 @@ pytestmark = pytest.mark.usefixtures("configure")
         ("chat -q Hi --provider local", "--model"),
         ("chat -q Hi --model ''", "--model"),
         ("chat -q Hi --model \udce9", "--model"),
-        ("chat -q Hi --base-url no-scheme", "http://"),
+        ("chat -q Hi --base-url no-scheme", "--base-url must"),
         ("chat -q Hi --api-key-env sk-123", "--api-key-env"),
         ("chat -q Hi --api-key-env UNSET_KEY", "UNSET_KEY"),
         ("status --cwd nowhere", "'nowhere'"),
@@ -105,6 +105,25 @@ def test_a_home_that_cannot_be_created_is_named(cli, project):
     write(project / "file", "")
     for command in ("memory add user Tea", "profile create work", "chat --provider simulator -q Hi"):
         assert "file/home" in cli.error(*command.split(), "--home", "file/home")
+
+
+def test_a_home_that_is_a_file_is_not_taken_for_an_empty_one(cli, home, monkeypatch):
+    monkeypatch.setenv("STILLFRAME_HOME", str(home / "config.yaml"))
+    assert "config.yaml is a file" in cli.error("profile", "list")
+
+
+@pytest.mark.parametrize(("folder", "profile"), [("profiles", "default"), ("profiles/work/memories", "work")])
+def test_a_home_given_as_the_parent_folder_is_that_folder(cli, home, monkeypatch, folder, profile):
+    (home / folder).mkdir(parents=True)
+    monkeypatch.chdir(home / folder)
+    status = cli.json("status", "--home", "..")
+    assert (status["home"], status["profile"]) == (str(home), profile)
+
+
+def test_a_current_folder_that_was_deleted_is_named(cli, project):
+    project.rmdir()
+    assert "current folder" in cli.error("chat", "-q", "Hi")
+    assert "current folder" in cli.error("memory", "show", "--home", "relative")
 
 
 def test_a_home_under_an_unknown_user_is_an_ordinary_path(cli, project):

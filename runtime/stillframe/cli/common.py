@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import click
 
+from stillframe_actors.errors import UsageError
 from stillframe_actors.files import read_text
 from stillframe_actors.text import clean
 
@@ -59,10 +60,22 @@ class Place(NamedTuple):
         return tuple(dict.fromkeys((self.home, profile_folder(self.home, self.profile))))
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder no longer exists") from None
+
+
 def locate(home: Path | None, profile: str | None) -> Place:
     """The profile is the flag's, else that of a home ending in profiles/NAME, else the one last chosen."""
     given = home or os.environ.get("STILLFRAME_HOME") or os.environ.get("HERMES_HOME") or "~/.stillframe"
-    root = Path(os.path.expanduser(given)).absolute()
+    path = Path(os.path.expanduser(given))
+    root = path if path.is_absolute() else Path(current_folder(), path)
+    if ".." in root.parts:  # or the name of the last folder, and of its parent, would be misread
+        root = Path(os.path.realpath(root))
+    if root.is_file():
+        raise UsageError(f"the home {root} is a file, not a folder")
     if root.parent.name == "profiles":
         root, profile = root.parent.parent, root.name if profile is None else profile
     for name in (CHOSEN_PROFILE, "active_profile"):  # the second is Hermes's, which we only read

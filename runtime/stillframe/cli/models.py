@@ -95,7 +95,10 @@ def choose(folders: tuple[Path, ...], flags: Flags) -> Choice:
     if not resolved.default and resolved.provider in DEFAULT_MODELS:
         model["default"] = DEFAULT_MODELS[resolved.provider]
     settings = load(model)
-    return Choice({"model": model}, settings, _problem(settings, folders), found_key)
+    problem = _problem(settings, folders)
+    if problem and flags.base_url:
+        problem = problem.replace("model.base_url", "--base-url")
+    return Choice({"model": model}, settings, problem, found_key)
 
 
 def _overrides(configured: ModelSettings, flags: Flags) -> dict[str, Any]:

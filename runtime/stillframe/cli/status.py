@@ -1,6 +1,5 @@
 """`stillframe status`."""
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from stillframe_actors.text import clean, estimate_tokens
 
 from .. import arguments
 from ..runtime import Runtime, system_of
-from .common import Place, echo_json, home_option, json_option, profile_option
+from .common import Place, current_folder, echo_json, home_option, json_option, profile_option
 from .models import Choice, Flags, choose, model_options
 from .output import count, one_line, say, table
 from .visit import WORKSPACE_TOOLS, cwd_option, find, visit
@@ -65,7 +64,7 @@ class Status(Struct, frozen=True):
 def command(home: Path | None, profile: str | None, cwd: str | None, as_json: bool, **flags: str | None) -> None:
     """Show what a new chat would be given, and any problems. No request is made, and nothing is written."""
     place = find(home, profile)
-    choice, setup = choose(place.folders, Flags(**flags)), Setup(arguments.folder(cwd or os.curdir))
+    choice, setup = choose(place.folders, Flags(**flags)), Setup(arguments.folder(cwd or current_folder()))
     gather = partial(_gather, place, choice, setup, _not_carried_over(place))
     status = visit(place, gather, config=choice.config, builtin_tools=WORKSPACE_TOOLS)
     if as_json:

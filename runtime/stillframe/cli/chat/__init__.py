@@ -1,13 +1,12 @@
 """`stillframe chat`."""
 
-import os
 import shlex
 from pathlib import Path
 
 import click
 
 from ...runtime import Runtime
-from ..common import Place, home_option, profile_option
+from ..common import Place, current_folder, home_option, profile_option
 from ..models import Flags, choose, model_options
 from ..output import note
 from ..visit import WORKSPACE_TOOLS, cwd_option, find, visit
@@ -64,7 +63,7 @@ def command(
     async def chat(runtime: Runtime) -> int:
         conversation = Conversation(runtime, place.profile, screen)
         if resume is None:
-            await conversation.start(cwd or os.curdir)
+            await conversation.start(cwd or current_folder())
         else:
             await conversation.resume(None if resume == _LATEST else resume, cwd, flags.model)
         try:

@@ -1,6 +1,6 @@
 """The session that a chat is in: starting, resuming and leaving it, and taking a turn."""
 
-import os
+import anyio
 
 from stillframe_actors.errors import SessionNotFoundError
 from stillframe_actors.messages import Compare, LoadSkill, Sources
@@ -9,6 +9,7 @@ from stillframe_actors.storage import Dump
 
 from ...runtime import Runtime, system_of
 from ...session import Session
+from ..common import current_folder
 from .screen import Screen
 
 
@@ -38,7 +39,7 @@ class Conversation:
 
     async def start_anew(self) -> None:
         cwd, old, unused = (await self.dump()).setup.cwd, self.session, await self._unused()
-        await self.start(cwd or os.curdir)
+        await self.start(cwd if cwd and await anyio.Path(cwd).is_dir() else current_folder())
         if unused:
             await old.delete()
 
