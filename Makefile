@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# The tests start hundreds of processes, which would each compile every import again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: lab test lint bench bench-peers pins
 
 lab: $(VENV)/.base
