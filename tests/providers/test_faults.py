@@ -104,6 +104,8 @@ async def test_the_providers_own_wait_is_honoured(start, provider):
         Fail(200, sse({"error": {"message": "No.", "code": "insufficient_quota"}})),
         Fail(400, [{"error": {"message": "No.", "status": "INVALID_ARGUMENT"}}]),
         Fail(200, b"<html>No.</html>"),
+        Fail(200, sse({"error": {"message": "No.", "code": "400"}})),
+        Fail(308, b"", {"location": "/No."}),
     ],
 )
 async def test_quota_and_invalid_requests_are_not_retried(start, provider, failure):

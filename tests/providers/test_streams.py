@@ -8,8 +8,11 @@ from tests.providers.wire import (
     MESSAGES,
     RESPONSES,
     Canned,
+    call_block,
+    call_item,
     chat,
     chat_call,
+    every_dialect,
     hosted,
     messages,
     one_backend,
@@ -32,6 +35,7 @@ ENDINGS = {
     "no finish reason": (CHAT, sse(HI, "[DONE]"), "Hi", "finished"),
     "nothing but usage": (CHAT, sse(COUNTED, "[DONE]"), "", "finished"),
     "data on two lines": (CHAT, sse(HI, STOP).replace(b'"delta":', b'"delta":\ndata:'), "Hi", "finished"),
+    "a byte order mark": (CHAT, b"\xef\xbb\xbf" + sse(HI, STOP), "Hi", "finished"),
     "a line separator": (CHAT, saying(CHAT, "a-b").replace(b"a-b", "a\u2028b".encode()), "a\u2028b", "finished"),
     "a lone surrogate": (MESSAGES, saying(MESSAGES, "a\ud83d"), "a\ufffd", "finished"),
     "an unknown event": (MESSAGES, sse({"type": "news"}) + saying(MESSAGES, "Hi"), "Hi", "finished"),
@@ -88,3 +92,18 @@ async def test_reasoning_streams_apart_from_the_text(dialect, stream):
     ):
         deltas = [event async for event in events if isinstance(event, TextDelta | ReasoningDelta)]
     assert deltas == [ReasoningDelta("Hmm"), TextDelta("Hi")]
+
+
+@one_backend
+@every_dialect
+async def test_a_made_up_tool_name_goes_back_in_a_form_that_providers_take(dialect):
+    def calling(name):
+        if dialect == CHAT:
+            return chat(chat_call(name))
+        return messages(call_block(name=name)) if dialect == MESSAGES else responses(call_item(name=name))
+
+    model = Canned(*map(calling, ["browser.open<|x|>", "", "n" * 300]), saying(dialect, "Sorry"))
+    async with hosted(model, {"provider": "simulator", "api_mode": dialect}) as runtime:
+        await (await runtime.session()).send("Go")
+    for name in ("browser_open__x__", "_", "n" * 64):
+        assert f'"name":"{name}"'.encode() in model.requests[-1].body

@@ -63,7 +63,7 @@ def _image(image: Image) -> Json:
 def _block(value: str | ToolCall | None, fields: Json) -> Json:
     if isinstance(value, ToolCall):
         given = orjson.Fragment(body.arguments(value))  # as written: the cache is sensitive to the order of keys
-        return {"type": "tool_use", "id": body.plain_id(value.id), "name": value.name, "input": given}
+        return {"type": "tool_use", "id": body.plain_id(value.id), "name": body.plain_name(value), "input": given}
     return fields if value is None else {"type": "text", "text": value, **fields}
 
 

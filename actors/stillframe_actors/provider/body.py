@@ -19,7 +19,7 @@ from ..transcript import AssistantMessage, Image, ToolCall, UserMessage
 
 Json = dict[str, Any]
 
-_PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 class Part(Struct, frozen=True, array_like=True):
@@ -66,7 +66,12 @@ def arguments(call: ToolCall) -> str:
 
 def plain_id(call_id: str, limit: int = 64) -> str:
     """An ID that another provider gave may be one that this provider refuses."""
-    return call_id if len(call_id) <= limit and _PLAIN_ID.fullmatch(call_id) else f"call_{digest(call_id)}"
+    return call_id if 0 < len(call_id) <= limit and not _NOT_PLAIN.search(call_id) else f"call_{digest(call_id)}"
+
+
+def plain_name(call: ToolCall) -> str:
+    """Models make up names such as `browser.open`, and providers would then refuse every later request."""
+    return _NOT_PLAIN.sub("_", call.name)[:64] or "_"
 
 
 def opaque_data(message: AssistantMessage, model: ModelSpec) -> str | None:

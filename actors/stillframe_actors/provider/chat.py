@@ -86,7 +86,7 @@ def _reply(model: ModelSpec, message: AssistantMessage) -> Json:
         {
             "id": _id(model, call.id),
             "type": "function",
-            "function": {"name": call.name, "arguments": body.arguments(call)},
+            "function": {"name": body.plain_name(call), "arguments": body.arguments(call)},
             **({"extra_content": extra} if extra else {}),
         }
         for call, extra in zip(message.tool_calls, extras, strict=True)

@@ -38,8 +38,10 @@ _PERMANENT = re.compile(r"invalid|authentication|permission|not_found|bad_?reque
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
     message, fields = _parse(body)
-    retryable = status in (408, 409, 429) or status >= 500
-    error = _classify(f"the provider answered {status}: {message or 'no reason given'}", fields, status, retryable)
+    if 300 <= status < 400 and "location" in headers:  # following it would hand the key to whoever is there
+        message = f"a redirect to {headers['location']}, which is not followed; check model.base_url"
+    message = message or "no reason given"
+    error = _classify(f"the provider answered {status}: {message}", fields, status)
     if (advice := headers.get("x-should-retry")) in ("true", "false") and not isinstance(error, ContextOverflowError):
         error.retryable = advice == "true" and not _QUOTA.search(f"{message} {fields}")
     error.retry_after = _retry_after(headers)
@@ -52,12 +54,8 @@ def from_stream(data: bytes) -> ProviderError:
     """An error that came after a 200."""
     message, fields = _parse(data)
     codes = (fields.get("status_code"), fields.get("code"))
-    status = next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
-    if status:
-        retryable = status in (408, 409, 429) or status >= 500
-    else:
-        retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
-    return _classify(f"the provider failed during its reply: {message}", fields, status, retryable)
+    status = next((int(code) for code in map(str, codes) if re.fullmatch("[45][0-9][0-9]", code)), None)
+    return _classify(f"the provider failed during its reply: {message}", fields, status)
 
 
 def not_a_stream(body: bytes) -> ProviderError:
@@ -92,10 +90,14 @@ def _parse(body: bytes) -> tuple[str, dict[str, Any]]:
     return message, value
 
 
-def _classify(message: str, fields: dict[str, Any], status: int | None, retryable: bool) -> ProviderError:
+def _classify(message: str, fields: dict[str, Any], status: int | None) -> ProviderError:
     evidence = " ".join([message, *(str(fields.get(key)) for key in ("type", "code", "details"))])
     if status != 429 and _OVERFLOW.search(evidence):
         return ContextOverflowError(message, status=status)
+    if status:
+        retryable = status in (408, 409, 429) or status >= 500
+    else:
+        retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
     return ProviderError(message, status=status, retryable=retryable and not _QUOTA.search(evidence))
 
 

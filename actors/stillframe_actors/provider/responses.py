@@ -51,7 +51,7 @@ def _item(value: str | ToolCall | None, fields: Json) -> Json:
     if value is None:
         return fields
     if isinstance(value, ToolCall):
-        call = {"call_id": body.plain_id(value.id), "name": value.name, "arguments": body.arguments(value)}
+        call = {"call_id": body.plain_id(value.id), "name": body.plain_name(value), "arguments": body.arguments(value)}
         return {"type": "function_call", **call, **fields}
     if "id" not in fields:
         return {"type": "message", "role": "assistant", "content": value, **fields}

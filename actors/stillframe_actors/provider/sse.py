@@ -4,6 +4,8 @@ from ..errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 
+_BOM_DATA = b"\xef\xbb\xbfdata:"  # a stream may begin with a byte order mark
+
 
 class EventSplitter:
     """Gives the data of each event, however the bytes arrive. Every dialect names its events inside the data."""
@@ -32,6 +34,8 @@ class EventSplitter:
                     if data := b"\n".join(self._data):
                         events.append(data)
                     self._data, self._size = [], len(rest)
+                elif line.startswith(_BOM_DATA):
+                    self._data.append(line.removeprefix(_BOM_DATA).strip())
                 elif line.startswith(b"error:"):  # how older llama.cpp servers fail
                     self._data.append(b'{"error":%b}' % line[6:])
         if self._size > MAX_EVENT_BYTES:
