@@ -60,9 +60,10 @@ async def test_a_file_is_written_patched_read_and_found(session, use, project):
     assert "1 occurrence" in await use(session, "patch", path="src/a.py", old_string="one", new_string=r"\1 uno")
     assert await use(session, "read_file", path=str(project / "src/a.py")) == "1|\\1 uno\n2|二\u2028two"
     assert await use(session, "search_files", pattern="^二") == "src/a.py:2:二\u2028two"
-    for glob in ("*.py", "a.py", "**/*.py", "src/**/*.py", "./src/*"):
+    for glob in ("*.py", "a.py", "**/*.py", "src/**/*.py", "./src/*", "{lib,src}/*.{py,pyi}", ""):
         assert await use(session, "search_files", pattern=glob, target="files") == "src/a.py"
     assert await use(session, "search_files", pattern="uno", file_glob="*.md") == "No matches."
+    assert "at most 256" in await use(session, "search_files", pattern="uno", file_glob="{a,b}" * 300)
     assert os.listdir(project / "src") == ["a.py"]
 
 
@@ -221,3 +222,26 @@ async def test_a_work_folder_inside_the_home_can_be_used(start, use, home, folde
         other = await use(await runtime.session(cwd=home / folder, profile="eve"), "read_file", path="a")
     assert (home / folder / "a").read_text() == "mine"
     assert ("off limits" in other) == ("bob" in folder)
+
+
+async def test_a_linked_profile_keeps_its_work_folder_to_itself(start, use, home, project):
+    (project / "bob/workspace").mkdir(parents=True)
+    (home / "profiles").symlink_to(project)
+    async with start(builtin_tools=ALL) as runtime:
+        for profile, told in [("bob", "Wrote"), ("eve", "off limits"), (None, "off limits")]:
+            session = await runtime.session(cwd=project / "bob/workspace", profile=profile)
+            assert told in await use(session, "write_file", path="a", content="mine")
+
+
+async def test_a_call_reads_its_own_profiles_links_but_not_every_profiles(start, use, home, project, monkeypatch):
+    monkeypatch.setattr("stillframe.tools.workspace.SECONDS_PER_PROFILE", 3600)
+    (home / "profiles/other").mkdir(parents=True)
+    (project / "keys").write_text("A=marker")
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    async with start(builtin_tools=ALL) as runtime:
+        session = await runtime.session(cwd=project, profile="bob")
+        assert "marker" in await use(session, "read_file", path="keys")
+        (home / "profiles/bob/.env").symlink_to(project / "keys")
+        assert "off limits" in await use(session, "read_file", path="keys")
+    assert listed.count(home / "profiles/other") == 1

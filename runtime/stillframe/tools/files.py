@@ -16,7 +16,7 @@ from stillframe_actors.errors import ToolError
 from stillframe_actors.tools import Invocation
 
 from . import search
-from .workspace import Workspace
+from .workspace import Workspaces
 
 MAX_FILE_BYTES = 10 * 2**20
 LINE_CHARS = 2000
@@ -26,8 +26,8 @@ _LINE_END = re.compile(r"\r?\n")
 
 
 class FileTools:
-    def __init__(self, home: Path | None) -> None:
-        self._home = home
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
         self._writing = threading.Lock()  # parallel patches to one file must not undo each other
 
     def read_file(
@@ -39,7 +39,7 @@ class FileTools:
     ) -> str:
         """Read `limit` lines of a text file, from line `offset`. Each is shown as NUMBER|text."""
         with _explained(path):
-            text = _read(Workspace(call, self._home).resolve(path), path).removeprefix(_BOM)
+            text = _read(self._workspaces.open(call).resolve(path), path).removeprefix(_BOM)
         if not text:
             return "[The file is empty.]"
         lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
@@ -60,7 +60,7 @@ class FileTools:
     def write_file(self, call: Invocation, path: str, content: str) -> str:
         """Create a file, or replace all of one."""
         with _explained(path), self._writing:
-            real = Workspace(call, self._home).resolve(path)
+            real = self._workspaces.open(call).resolve(path)
             old = _read(real, path) if os.path.lexists(real) else ""
             bom = _BOM if old.startswith(_BOM) and not content.startswith(_BOM) else ""
             size = _write(real, path, bom + _with_line_ends_of(old, content))
@@ -71,7 +71,7 @@ class FileTools:
         if not old_string:
             raise ToolError("old_string is empty. To create a file, use write_file.")
         with _explained(path), self._writing:
-            real = Workspace(call, self._home).resolve(path)
+            real = self._workspaces.open(call).resolve(path)
             text = _read(real, path)
             forms = _LINE_END.sub("\r\n", old_string), old_string, _LINE_END.sub("\n", old_string)
             old = next((form for form in forms if form in text), None)
@@ -100,7 +100,7 @@ class FileTools:
             pattern: A regular expression for content; a glob for files.
         """
         with _explained(path):
-            workspace = Workspace(call, self._home)
+            workspace = self._workspaces.open(call)
             walk = search.Walk(workspace, workspace.resolve(path), file_glob)
             found = search.names(walk, pattern) if target == "files" else search.lines(walk, pattern, MAX_FILE_BYTES)
             return search.report(walk, found, limit)

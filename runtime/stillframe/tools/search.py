@@ -3,12 +3,14 @@
 Patterns run on RE2, which takes linear time and releases the GIL. With `re`, one pattern could stop every session.
 """
 
+import math
 import os
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from stillframe_actors.errors import ToolError
@@ -17,7 +19,9 @@ from .workspace import Workspace
 
 SECONDS = 20
 LINE_CHARS = 300
+GLOB_CHOICES = 256
 
+_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")  # as in *.{ts,tsx}
 _SKIPPED = frozenset(
     {".git", ".hg", ".svn", ".venv", ".tox", ".mypy_cache", ".ruff_cache", "__pycache__", "node_modules"}
 )
@@ -28,7 +32,7 @@ class Walk:
 
     def __init__(self, workspace: Workspace, start: Path, glob: str) -> None:
         start.stat()  # a missing path is an error, not an empty result
-        self._workspace, self._start, self._glob = workspace, start, glob
+        self._workspace, self._start, self._wanted = workspace, start, _matcher(glob)
         self._deadline = time.monotonic() + SECONDS
         self.skipped: Counter[str] = Counter()
         self.timed_out = False
@@ -42,7 +46,7 @@ class Walk:
             try:
                 real = self._workspace.resolve(str(path))
                 if real.is_file():
-                    if matches(name, self._glob):
+                    if self._wanted(name):
                         yield name, real
                 elif real == path and real.is_dir():  # links to folders are not followed, so there is no cycle
                     waiting += (path / child for child in sorted(set(os.listdir(path)) - _SKIPPED, reverse=True))
@@ -56,14 +60,17 @@ class Walk:
         return not self.timed_out
 
 
-def matches(name: str, glob: str) -> bool:
+def _matcher(glob: str) -> Callable[[str], bool]:
     """A glob may describe the whole name or its last parts, and `**/` may stand for no folder at all."""
-    forms = {glob, glob.replace("**/", "")}
-    return any(fnmatchcase(f"/./{name}", f"*/{form}") for form in forms)
+    choices = [piece.split(",") if n % 2 else [piece] for n, piece in enumerate(_BRACES.split(glob or "*"))]
+    if math.prod(map(len, choices)) > GLOB_CHOICES:
+        raise ToolError(f"The braces in a glob can make at most {GLOB_CHOICES} choices.")
+    forms = {f"*/{form}" for whole in map("".join, product(*choices)) for form in (whole, whole.replace("**/", ""))}
+    return lambda name: any(fnmatchcase(f"/./{name}", form) for form in forms)
 
 
 def names(walk: Walk, glob: str) -> Iterator[str]:
-    return (name for name, _ in walk if matches(name, glob))
+    return filter(_matcher(glob), (name for name, _ in walk))
 
 
 def lines(walk: Walk, pattern: str, max_bytes: int) -> Iterator[str]:

@@ -11,7 +11,6 @@ import signal
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -24,7 +23,7 @@ from stillframe_actors.tools import Invocation, ToolOutput
 
 from ..config.providers import PRESETS
 from .function import CANCEL_GRACE_SECONDS
-from .workspace import Workspace
+from .workspace import Workspaces
 
 COMMANDS = 64  # running at once, over all sessions
 OUTPUT_BYTES = 50_000
@@ -37,8 +36,8 @@ _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|mongodb|rediss?)(\+\w+
 
 
 class Terminal:
-    def __init__(self, home: Path | None, workers: Workers) -> None:
-        self._home, self._workers = home, workers
+    def __init__(self, workspaces: Workspaces, workers: Workers) -> None:
+        self._workspaces, self._workers = workspaces, workers
         self._slots = anyio.Semaphore(COMMANDS)
 
     async def terminal(
@@ -74,7 +73,7 @@ class Terminal:
             started.append(
                 subprocess.Popen(
                     [shutil.which("bash") or "/bin/sh", "-c", command],
-                    cwd=Workspace(call, self._home).resolve(workdir),
+                    cwd=self._workspaces.open(call).resolve(workdir),
                     env=without_secrets(os.environ, call.settings),
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,

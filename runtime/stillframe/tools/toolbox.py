@@ -24,6 +24,7 @@ from .function import FunctionTool
 from .mcp.server import RemoteTool
 from .mcp.servers import Servers
 from .terminal import Terminal
+from .workspace import Workspaces
 
 
 class RuntimeToolbox:
@@ -83,10 +84,11 @@ class RuntimeToolbox:
 
 
 def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:
-    files = FileTools(home)
+    workspaces = Workspaces(home)
+    files = FileTools(workspaces)
     reading: dict[str, Callable[..., Any]] = {"read_file": files.read_file, "search_files": files.search_files}
     writing: dict[str, Callable[..., Any]] = {"write_file": files.write_file, "patch": files.patch}
-    known = {**reading, **writing, "terminal": Terminal(home, workers).terminal}
+    known = {**reading, **writing, "terminal": Terminal(workspaces, workers).terminal}
     tools = []
     for name in enabled:
         if not isinstance(name, str) or name not in known:

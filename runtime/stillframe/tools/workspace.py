@@ -4,7 +4,9 @@ Everything here blocks.
 """
 
 import os
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,31 +16,63 @@ from stillframe_actors.tools import Invocation
 from ..config.loader import FILES
 from ..home import DATABASE
 
+SECONDS_PER_PROFILE = 0.01  # how long a look at every profile is good for, so that its cost stays a small share
+
 _PRIVATE = frozenset({*FILES, DATABASE, "memories", "profiles", "sessions", "state.db", "auth.json", "mcp-tokens"})
 _DATABASE_FILES = ("", "-wal", "-shm", "-journal")
 
 
-class Workspace:
-    """Made for each call, since links can change between calls."""
+class _Links:
+    """What private entries are linked to, as from a dotfiles repository."""
 
-    def __init__(self, call: Invocation, home: Path | None) -> None:
-        if call.context.cwd is None:
-            raise ToolError("This session has no working folder.")
-        self.root = _real(call.context.cwd)
-        self._inodes: set[tuple[int, int]] = set()
-        closed = []
-        if home and not any(self._is_work_folder_of(folder) for folder in call.profile.folders):
-            closed.append(_real(home))
-        if store := call.settings.sessions.store:
-            closed += _with_side_files(_real((home or Path.cwd()) / Path(store).expanduser()))
-        for entry in _private_entries(home) if home else ():
+    def __init__(self, entries: Iterable[os.DirEntry[str]] = ()) -> None:
+        self.targets: set[str] = set()
+        self.inodes: set[tuple[int, int]] = set()
+        for entry in entries:
             with suppress(OSError):
                 if (status := entry.stat()).st_nlink > 1 and entry.is_file():
-                    self._inodes.add((status.st_dev, status.st_ino))
-            # A link into this workspace, as from a dotfiles repository, closes what it points to.
-            if entry.is_symlink() and not self._is_work_folder_of(target := _real(Path(entry)), call):
-                closed += _with_side_files(target)
-        self._closed = tuple(map(_comparable, closed))
+                    self.inodes.add((status.st_dev, status.st_ino))
+            if entry.is_symlink():
+                self.targets.update(_with_side_files(_real(Path(entry))))
+
+
+class Workspaces:
+    """Links can change between calls. The root's and the caller's are read for each; other profiles' may lag."""
+
+    def __init__(self, home: Path | None) -> None:
+        self._home = home
+        self._everyones, self._good_until = _Links(), 0.0
+        self._looking = threading.Lock()
+
+    def open(self, call: Invocation) -> "Workspace":
+        if call.context.cwd is None:
+            raise ToolError("This session has no working folder.")
+        root, folders = _real(call.context.cwd), call.profile.folders
+        own = _Links(_private_entries(folders))
+        if store := call.settings.sessions.store:
+            own.targets.update(_with_side_files(_real((self._home or Path.cwd()) / Path(store).expanduser())))
+        if not self._home:
+            return Workspace(root, [own])
+        if not any(_is_work_folder(root, _real(folder)) for folder in folders):
+            own.targets.add(_comparable(_real(self._home)))
+        own.targets.update(_comparable(_real(folder)) for folder in folders[1:])
+        # The way to the session's own work folder may itself be a link.
+        mine = _real(folders[-1])
+        passable = (mine, *mine.parents) if _is_work_folder(root, mine) else ()
+        return Workspace(root, [own, self._of_profiles(self._home)], frozenset(map(_comparable, passable)))
+
+    def _of_profiles(self, home: Path) -> _Links:
+        with self._looking:
+            if time.monotonic() >= self._good_until:
+                profiles = _entries(home / "profiles")
+                self._everyones = _Links([*profiles, *_private_entries(map(Path, profiles))])
+                self._good_until = time.monotonic() + len(profiles) * SECONDS_PER_PROFILE
+            return self._everyones
+
+
+class Workspace:
+    def __init__(self, root: Path, closed: list[_Links], passable: frozenset[str] = frozenset()) -> None:
+        self.root, self._closed, self._passable = root, closed, passable
 
     def resolve(self, path: str) -> Path:
         """The real location of a path that the model gave."""
@@ -48,35 +82,27 @@ class Workspace:
             raise ToolError(f"{path!r} is not a valid path.") from None
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the working folder.")
-        if self.is_closed(real):
+        if self._is_closed(real):
             raise ToolError(f"{path} belongs to the agent's home (memory, settings, history), which is off limits.")
         return real
 
-    def is_closed(self, real: Path) -> bool:
-        if _comparable(real).startswith(self._closed):
+    def _is_closed(self, real: Path) -> bool:
+        way = set(map(_comparable, (real, *real.parents))) - self._passable
+        if any(way & links.targets for links in self._closed):
             return True
         with suppress(OSError):
-            return bool(self._inodes) and ((status := real.stat()).st_dev, status.st_ino) in self._inodes
+            status = real.stat()
+            return status.st_nlink > 1 and any((status.st_dev, status.st_ino) in links.inodes for links in self._closed)
         return False
 
-    def _is_work_folder_of(self, folder: Path, call: Invocation | None = None) -> bool:
-        """Whether the workspace is a folder such as `workspace/` in this home or profile, which holds nothing private.
 
-        With `call`, the folder must also lead to that session's own profile.
-        """
-        folder = _real(folder)
-        if folder not in self.root.parents:
-            return False
-        if call:
-            own = _real(call.profile.folders[-1])
-            return own.is_relative_to(folder) and self._is_work_folder_of(own)
-        return self.root.relative_to(folder).parts[0].casefold() not in _PRIVATE
+def _is_work_folder(root: Path, folder: Path) -> bool:
+    """Whether `root` is a folder such as `workspace/` in this home or profile, which holds nothing private."""
+    return folder in root.parents and root.relative_to(folder).parts[0].casefold() not in _PRIVATE
 
 
-def _private_entries(home: Path) -> Iterator[os.DirEntry[str]]:
-    profiles = _entries(home / "profiles")
-    yield from profiles
-    for folder in (home, *map(Path, profiles)):
+def _private_entries(folders: Iterable[Path]) -> Iterator[os.DirEntry[str]]:
+    for folder in folders:
         yield from (entry for entry in _entries(folder) if entry.name in _PRIVATE)
         yield from _entries(folder / "memories")
 
@@ -88,8 +114,8 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return []
 
 
-def _with_side_files(path: Path) -> list[Path]:
-    return [Path(f"{path}{suffix}") for suffix in _DATABASE_FILES]
+def _with_side_files(path: Path) -> list[str]:
+    return [_comparable(path) + suffix for suffix in _DATABASE_FILES]
 
 
 def _real(path: Path) -> Path:
@@ -98,4 +124,4 @@ def _real(path: Path) -> Path:
 
 def _comparable(path: Path) -> str:
     """Case is dropped because some file systems ignore it."""
-    return os.path.join(path, "").casefold()
+    return str(path).casefold()
