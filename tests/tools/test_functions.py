@@ -1,8 +1,10 @@
 import contextvars
 import datetime
 import json
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Annotated, Literal
 import anyio
 import pytest
 from msgspec import Meta
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveInt
 
 from stillframe import ToolContext, ToolError, UsageError
 from stillframe.events import ToolFinished
@@ -57,7 +59,7 @@ async def test_the_schema_comes_from_the_signature_and_the_docstring(start, prov
             "type": "object",
             "properties": {
                 "id": {"type": "string", "description": "Its number."},
-                "kind": {"enum": ["a", "b"], "default": "a"},
+                "kind": {"type": "string", "enum": ["a", "b"], "default": "a"},
                 "note": {"type": "string"},
             },
             "required": ["id"],
@@ -112,13 +114,63 @@ async def test_methods_partials_and_sync_functions_get_the_context_which_is_neve
     assert b"hidden" not in provider.last.body and b"factor" not in provider.last.body
 
 
+@pytest.mark.parametrize("hint", [ToolContext | None, Annotated[ToolContext[int], ""], "ToolContext[NotImported]"])
+async def test_the_model_cannot_supply_the_context_however_its_type_is_written(start, use, hint):
+    def who(ctx: hint = None) -> "NotImported":  # noqa: F821
+        return ctx.profile
+
+    async with start(tools=[who]) as runtime:
+        session = await runtime.session(profile="ann")
+        assert await use(session, "who") == "ann"
+        assert "unknown field" in await use(session, "who", ctx={"deps": 1, "session_id": "s", "profile": "bob"})
+
+
+@pytest.mark.parametrize(
+    ("parameters", "rest"),
+    [
+        ("Args:\n    n: How\n        many.\n\n", "Never on Sundays.\n\nReturns:\n    Cents."),
+        ("Parameters\n----------\nn : int\n    How many.\n\n", "Returns\n-------\nint\n    Cents."),
+        (":param n: How many.\n:type n: int\n", ":returns: Cents."),
+    ],
+)
+async def test_a_description_loses_only_its_parameters(start, provider, parameters, rest):
+    def price(n: int): ...
+
+    price.__doc__ = f"Quote.\n\n{parameters}{rest}"
+    async with start({"memory": {"memory_enabled": False}}, tools=[price]) as runtime:
+        await (await runtime.session()).send("Hi")
+    described = provider.last.json["tools"][0]["function"]
+    assert described["description"] == f"Quote.\n\n{rest}"
+    assert described["parameters"]["properties"]["n"]["description"].split() == ["How", "many."]
+
+
+async def test_any_default_will_do_and_a_result_shows_what_its_containers_hold(start, use):
+    def rows(tags: list[str] = ["a"], folder: Path = Path("b"), limit: int = None):  # noqa: B006, RUF013
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.row_factory = sqlite3.Row
+            return [tags, folder, {1: limit}.values(), database.execute("select 1 as n").fetchall()]
+
+    def counts(lazily: bool):
+        return iter([1]) if lazily else {None: 1, "a": 2}
+
+    async with start(tools=[rows, counts]) as runtime:
+        session = await runtime.session()
+        assert await use(session, "rows", limit=None) == '[["a"],"b",[null],[{"n":1}]]'
+        assert "None: 1" in await use(session, "counts", lazily=False)
+        assert "failed" in await use(session, "counts", lazily=True)
+
+
 async def test_a_function_that_cannot_be_a_tool_is_refused_by_name(start):
     def spread(*names: str): ...
     def opaque(lock: threading.Event): ...
     def unknown(x: "Missing"): ...  # noqa: F821
     def memory(): ...
+    def unchecked(amount: PositiveInt | None): ...
+    def lazy():
+        yield
 
-    for tool, named in [(spread, "names"), (opaque, "Event"), (unknown, "Missing"), (memory, "built-in")]:
+    causes = {spread: "names", opaque: "Event", unknown: "Missing", memory: "built-in", unchecked: "amount"}
+    for tool, named in {**causes, lazy: "generator"}.items():
         with pytest.raises(UsageError, match=f"{tool.__name__}.*{named}"):
             async with start(tools=[tool]):
                 pass

@@ -11,7 +11,7 @@ from stillframe_actors.peers import Peers
 from stillframe_actors.profile import MEMORY_FILES
 from stillframe_actors.tools import Invocation, ToolOutput
 
-from .function import to_json
+from .results import to_json
 
 _SAVED = "Saved on disk. It is not in your prompt yet, and will be after the next rebuild. Do not save it again."
 

@@ -2,23 +2,20 @@
 
 import contextvars
 import inspect
-import json
 import re
-import typing
 from collections.abc import Callable
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 
-import docstring_parser
 import msgspec
-import orjson
 
 from stillframe_actors.errors import ToolError, UsageError
 from stillframe_actors.kernel import Workers
 from stillframe_actors.settings import Settings
-from stillframe_actors.snapshot import ToolSpec
-from stillframe_actors.tools import Invocation, ToolContext, ToolOutput
+from stillframe_actors.tools import Invocation, ToolOutput
+
+from .results import to_json
+from .signature import describe, from_json, split_parameters
 
 CANCEL_GRACE_SECONDS = 2  # a thread cannot be cancelled, only waited for
 
@@ -39,13 +36,13 @@ class FunctionTool:
         name = getattr(described, "__name__", "")
         if not callable(function) or not _NAME.fullmatch(name):
             raise UsageError(f"a tool must be a function named with up to 64 ASCII letters, digits or _: {function!r}")
+        if inspect.isgeneratorfunction(described) or inspect.isasyncgenfunction(described):
+            raise UsageError(f"the tool {name!r} is a generator: it must return its result")
         try:
-            self._supplied, arguments = _split_parameters(function, described)
-            self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-                arguments, strict=False, dec_hook=_from_json
-            )
-            self.spec = _describe(name, arguments, inspect.getdoc(described) or "")
-        except (TypeError, NameError, NotImplementedError) as error:
+            self._supplied, arguments = split_parameters(function, described)
+            self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(arguments, strict=False, dec_hook=from_json)
+            self.spec = describe(name, arguments, inspect.getdoc(described) or "")
+        except (TypeError, ValueError, NameError, NotImplementedError) as error:
             raise UsageError(f"the tool {name!r} has a signature that cannot be described: {error}") from error
 
     def needs_approval(self, settings: Settings) -> bool:
@@ -72,74 +69,3 @@ def decode_arguments(decoder: msgspec.json.Decoder[Any], arguments: str) -> Any:
         return decoder.decode(arguments.strip() or "{}")
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"Invalid arguments: {error}. The call was not run.") from None
-
-
-def to_json(value: object) -> str:
-    """Canonical, so that equal values are equal bytes."""
-    plain = msgspec.to_builtins(value, str_keys=True, order="deterministic", enc_hook=_to_plain)
-    try:
-        return orjson.dumps(plain, option=orjson.OPT_SORT_KEYS).decode()
-    except orjson.JSONEncodeError:  # a lone surrogate, or an integer beyond 64 bits
-        return json.dumps(plain, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
-
-
-def _split_parameters(function: Callable[..., Any], described: Callable[..., Any]) -> tuple[dict[str, type], type]:
-    hints = typing.get_type_hints(described, include_extras=True)
-    bound = function.keywords if isinstance(function, partial) else {}
-    supplied: dict[str, type] = {}
-    fields: list[Any] = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"{parameter} cannot be passed by name")
-        hint = hints.get(name, Any)
-        if (kind := typing.get_origin(hint) or hint) in (ToolContext, Invocation):
-            supplied[name] = kind
-        elif name not in bound:
-            fields.append((name, hint) if parameter.default is parameter.empty else (name, hint, parameter.default))
-    return supplied, msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-
-
-def _describe(name: str, arguments: type, docstring: str) -> ToolSpec:
-    nested: dict[str, Any] = {}
-
-    def foreign_schema(kind: Any) -> dict[str, Any]:
-        if kind is object:  # msgspec takes an empty schema for no answer
-            return {"description": "Any JSON value."}
-        if issubclass(kind, PurePath):
-            return {"type": "string"}
-        if not hasattr(kind, "model_json_schema"):
-            raise TypeError(f"{kind.__name__} has no JSON form")
-        found: dict[str, Any] = kind.model_json_schema()
-        nested.update(found.pop("$defs", {}))
-        return found
-
-    _, components = msgspec.json.schema_components([arguments], schema_hook=foreign_schema)
-    schema = components.pop("Arguments")
-    del schema["title"]
-    if components or nested:
-        schema["$defs"] = components | nested
-    schema["properties"] = {name: _without_null(value) for name, value in schema["properties"].items()}
-    parsed = docstring_parser.parse(docstring)
-    for parameter in parsed.params:
-        if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name]["description"] = parameter.description
-    return ToolSpec(name, (parsed.description or "").strip(), to_json(schema))
-
-
-def _without_null(schema: dict[str, Any]) -> dict[str, Any]:
-    """For `X | None = None`, leaving the argument out says the same as null, and every prompt is shorter."""
-    kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
-    if len(kinds) != 1 or schema.get("default", ...) is not None:
-        return schema
-    return {key: value for key, value in (kinds[0] | schema).items() if key not in ("anyOf", "default")}
-
-
-def _from_json(kind: Any, value: object) -> object:
-    """msgspec leaves three kinds of type to us: `object`, paths, and pydantic models."""
-    if kind is object:
-        return value
-    return kind(value) if issubclass(kind, PurePath) else kind.model_validate(value)
-
-
-def _to_plain(value: Any) -> object:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)

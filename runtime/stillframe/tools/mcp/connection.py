@@ -19,7 +19,7 @@ from stillframe_actors.errors import ToolError
 from stillframe_actors.kernel import Workers
 from stillframe_actors.tools import ToolOutput
 
-from ..function import to_json
+from ..results import to_json
 from .config import ServerConfig
 from .listing import MAX_TOOLS, Listed
 

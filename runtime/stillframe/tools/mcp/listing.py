@@ -11,7 +11,8 @@ from stillframe_actors.events import Notice
 from stillframe_actors.snapshot import ToolSpec
 from stillframe_actors.text import clean, digest, shorten
 
-from ..function import to_json
+from ..results import to_json
+from ..signature import with_typed_enums
 from .config import ServerConfig, notice
 
 MAX_TOOLS = 1000
@@ -54,7 +55,8 @@ def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer]
         if not _matches(tool.name, config.include or ("*",)) or _matches(tool.name, config.exclude):
             continue
         name = start + _fit(tool.name, re.sub(r"[^a-zA-Z0-9_-]", "_", tool.name), _NAME_CHARS - len(start))
-        schema = clean(to_json({"type": "object", "properties": {}} | tool.schema))  # providers insist on both keys
+        whole = {"type": "object", "properties": {}} | tool.schema  # providers insist on both keys
+        schema = clean(to_json(with_typed_enums(whole)))
         if len(schema) > SCHEMA_CHARS:
             problems.append(f"{name} is left out: its schema is over {SCHEMA_CHARS:,} characters")
             continue
