@@ -39,6 +39,7 @@ def anyio_backend():
         ([HI, assistant(use("c")), user(text("First"), result("c"))], {}, "without `tool_result`"),
         ([HI, assistant(use("c"), use("c"))], {}, "unique"),
         ([HI, assistant(use("c.1")), user(result("c.1"))], {}, "regex"),
+        ([HI, assistant({**use("c"), "name": ""}), user(result("c"))], {}, "name"),
         ([user(*[text("x", "5m")] * 5)], {}, "maximum of 4"),
         ([user(*[text("x", "5m")] * 4, text("x"))], {"cache_control": marker()}, "maximum of 4"),
         ([user(*[text("x", "5m")] * 4)], {"system": [text("x", "5m")]}, "maximum of 4"),
@@ -93,6 +94,7 @@ async def test_chat_completions_refuses_what_openai_does(messages, body, error):
     [
         ({"input": [{"type": "function_call_output", "call_id": "c", "output": ""}]}, "No tool call found"),
         ({"input": [{"type": "function_call", "call_id": "c", "name": "a", "arguments": ""}, HI]}, "No tool output"),
+        ({"input": [{"type": "function_call", "call_id": "c", "name": "a.b", "arguments": ""}]}, "regex"),
         ({"input": [{"type": "reasoning", "summary": [], "encrypted_content": "x"}]}, "invalid_encrypted_content"),
         ({"input": [assistant({"type": "input_text", "text": "x"})]}, "input_text"),
         ({"input": "Hi", "previous_response_id": "resp_1"}, "previous_response_not_found"),

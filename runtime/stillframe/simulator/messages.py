@@ -98,7 +98,7 @@ class _Thought(Struct):
 
 class _Use(Struct):
     id: _Id
-    name: str
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
     input: _Block
 
 

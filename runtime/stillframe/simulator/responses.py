@@ -46,7 +46,7 @@ class _Message(Struct):
 
 class _Call(Struct):
     call_id: Annotated[str, Meta(min_length=1)]
-    name: str
+    name: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]+\Z")]
     arguments: str
 
 
