@@ -128,3 +128,14 @@ async def test_a_new_model_is_drift_but_a_new_endpoint_forces_a_rebuild(home, pr
         assert (await session.send("two")).stale == []
     other.close()
     assert other.last.json["model"] == "newer" and len(other.last.messages) == 3
+
+
+async def test_a_long_source_that_changes_all_over_is_told_in_part_with_a_notice(start, provider):
+    old = [f"rule {number}" for number in range(4000)]
+    new = [line if number % 2 else line.upper() for number, line in enumerate(old)]
+    async with start({"context": {"on_drift": "notify"}}) as runtime:
+        await runtime.session("s", instructions="\n".join(old))
+        session = await runtime.session("s", instructions="\n".join(new))
+        assert "only part" in (await session.send("hello")).notices[0].message
+        [drift] = await session.drift()
+    assert "too many edits" in drift.diff and drift.diff.count("\n-rule") == drift.diff.count("\n+RULE") == 2000

@@ -225,7 +225,7 @@ class Turn:
         context, settings, current = self._owned.context, self._sources.settings, self._sources.texts
         told = context.told
         if self._unsent and settings.context.on_drift == "notify":
-            notes = drift.notes(context.snapshot.sources, current, told, self._sources.unreadable)
+            notes = drift.notes(context.snapshot.sources, current, told, self._sources.unreadable, self._emit)
             self._unsent = _with_notes(self._unsent, notes)
             told = told | {note.key: note.basis for note in notes}
         prompt = context.prompt(self._unsent) if self._unsent else context.prompt()
