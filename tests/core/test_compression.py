@@ -239,3 +239,16 @@ async def test_compress_waits_for_a_review_that_is_already_running(start, provid
             await anyio.sleep(0.05)
             save.hold.set()
         assert await runtime.memory().entries("user") == ["Prefers tea"] and await session.drift() == []
+
+
+async def test_the_results_of_parallel_calls_fit_the_window_together(start, provider):
+    """H9."""
+
+    async def read(words: int) -> str:
+        return "word " * words
+
+    provider.defaults["turn"] = limited(32_000)
+    provider.script(calls(*[("read", {"words": words}) for words in (4000,) * 6 + (100,)]))
+    async with start(window(8000), tools=[read]) as runtime:
+        reply = await (await runtime.session()).send("read them all")
+    assert reply.text == "ok" and provider.last.messages[-1]["content"] == "word " * 100

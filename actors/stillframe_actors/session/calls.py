@@ -46,6 +46,7 @@ class ToolCalls:
         self._custody, self._owned, self._sources = custody, owned, sources
         self._calls, self._emit, self._only = calls, emit, only
         self._outputs = [INTERRUPTED] * len(calls)
+        self._spare = sources.settings.window  # in characters, for results that are longer than their share
 
     def results(self) -> ToolResults:
         return ToolResults(
@@ -84,10 +85,18 @@ class ToolCalls:
             log.exception("the tool %r failed", call.name)
             self._emit(Notice(f"tool:{call.name}", f"the tool {call.name!r} raised {type(error).__name__}"))
             output = ToolOutput("The tool failed with an internal error.", is_error=True)
+        limit = limit if self._only else self._make_room(len(output.text), limit)
         if len(output.text) > limit:
             self._emit(Notice(f"tool:{call.name}", f"its result was cut to {limit:,} characters"))
         output = self._outputs[index] = replace(output, text=clean(shorten(output.text, limit, "this result")))
         self._emit(ToolFinished(call.id, call.name, output.text, output.is_error))
+
+    def _make_room(self, length: int, limit: int) -> int:
+        """Keep all results to half the window: the model must read them together, so no summary can shrink them."""
+        share = self._sources.settings.window // len(self._calls)
+        limit = min(limit, share + self._spare)
+        self._spare -= max(min(length, limit) - share, 0)
+        return limit
 
     def _find(self, name: str) -> Tool:
         offered = [spec.name for spec in self._owned.context.snapshot.tools]
