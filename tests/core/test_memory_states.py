@@ -197,3 +197,12 @@ async def test_turns_are_reviewed_before_they_are_summarised_away(start, provide
         await session.send("next")
     assert provider.sent("review")[0].extends(provider.sent()[0])
     assert "Likes tea" in provider.last.system
+
+
+async def test_instructions_given_after_memory_was_switched_off_stay_off_the_disk(start, home, provider):
+    async with start() as runtime:
+        await (await runtime.session("s")).send("hello")
+        runtime.configure(None, {"memory": {"memory_enabled": False}})
+        await (await runtime.session("s", instructions="A private marker")).send("again")
+    assert "A private marker" in provider.last.system
+    assert not any(b"A private marker" in path.read_bytes() for path in home.glob("stillframe.db*"))

@@ -93,7 +93,12 @@ class SessionActor(Actor[SessionMessage]):
         )
         if setup != stored:
             async with self._custody.gate:
-                await self._custody.commit(await self._custody.own(), setup=setup)
+                settings = await self._custody.profile.settings()
+                await self._custody.commit(await self._own(settings.persist), setup=setup)
+
+    async def _own(self, may_store: bool) -> Owned:
+        owned = await self._custody.own()
+        return await self._custody.leave_disk(owned) if owned.lease.durable and not may_store else owned
 
     async def _stored_setup(self) -> Setup | None:
         if owned := await self._custody.still_owned():
@@ -131,9 +136,7 @@ class SessionActor(Actor[SessionMessage]):
         owned = await custody.still_owned()  # without the gate, so that a summary can start beside a running turn
         if owned is None or (owned.lease.durable and not message.may_store):
             async with custody.gate:
-                owned = await custody.own()
-                if owned.lease.durable and not message.may_store:
-                    owned = await custody.leave_disk(owned)
+                owned = await self._own(message.may_store)
         return owned.view()
 
     async def _rebuild(self, message: Rebuild) -> Rebuilt | None:
