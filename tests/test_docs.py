@@ -12,9 +12,11 @@ import msgspec
 import pytest
 
 from stillframe import Runtime
+from stillframe.server import create_app
 from stillframe.simulator import Simulator, serve
 from stillframe.testing import ScriptedModel
 from stillframe_actors.settings import Settings
+from tests.server.support import listening
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,11 +67,16 @@ def test_the_configuration_page_names_every_key():
 
 @pytest.mark.parametrize("code", blocks("python"))
 async def test_python_in_the_manual_runs(code, tmp_path, monkeypatch, anyio_backend):
-    """A fragment may use `runtime` and `session` without making them, and finds a simulator on its default port."""
+    """A fragment may use `runtime` and `session` without making them. Default ports lead to this test's servers."""
     monkeypatch.chdir(tmp_path)
-    async with Runtime(model=ScriptedModel()) as runtime, serve(Simulator()) as address:
+    async with (
+        Runtime(model=ScriptedModel("ok")) as runtime,
+        serve(Simulator()) as simulator,
+        listening(create_app(runtime, api_key="demo-key"), anyio_backend) as client,
+    ):
         names = {"__name__": "manual", "runtime": runtime, "session": await runtime.session()}
-        code = code.replace("http://127.0.0.1:8089", address)
+        servers = {"8089": simulator, "8642": str(client.base_url).rstrip("/")}
+        code = re.sub(r"http://(?:127\.0\.0\.1|localhost):(\d+)", lambda address: servers[address[1]], code)
         program = compile(code, "<manual>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if program.co_flags & inspect.CO_COROUTINE:
             await eval(program, names)

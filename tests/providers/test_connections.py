@@ -54,3 +54,12 @@ async def test_one_connection_serves_sessions_in_turn_even_after_a_refusal(start
         for _ in range(3):
             await (await runtime.session()).send("Hello")
     assert len(provider.requests) == 4 and len({request.port for request in provider.requests}) == 1
+
+
+async def test_a_reply_that_is_compressed_unasked_is_named(start, provider):
+    provider.script(Fail(200, b"\x1f\x8b", {"content-encoding": "gzip"}))
+    async with start() as runtime:
+        session = await runtime.session()
+        with pytest.raises(ProviderError, match="compressed its reply"):
+            await session.send("one")
+        assert (await session.send("two")).text == "ok"

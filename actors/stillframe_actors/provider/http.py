@@ -11,8 +11,8 @@ import ssl
 import time
 import urllib.request
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 import anyio
@@ -54,14 +54,17 @@ class HttpTransport:
         connection = await self._reuse() or self._pool.create_connection(outgoing.url.origin)
         try:
             response = await connection.handle_async_request(outgoing)
-            body = cast(AsyncGenerator[bytes], aiter(cast(AsyncIterable[bytes], response.stream)))
+            body = aiter(cast(AsyncIterable[bytes], response.stream))
             try:
                 headers = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
+                if response.status == 200 and headers.get("content-encoding", "identity") != "identity":
+                    raise ProviderError(f"{self._name} compressed its reply despite `accept-encoding: identity`")
                 yield WireResponse(response.status, headers, body)
             finally:
-                with anyio.CancelScope(shield=True):
-                    await body.aclose()
+                with anyio.CancelScope(shield=True), suppress(*_FAULTS):
                     await response.aclose()
+                    async for _ in body:  # the only way to end httpcore's inner generator, if it was left early
+                        pass
         except _FAULTS as error:
             raise self._translate(error) from None
         finally:
