@@ -4,7 +4,6 @@ A process keeps llama.cpp's threads, output and crashes away from the host, and 
 in the middle of a download.
 """
 
-import importlib.util
 import os
 import secrets
 import subprocess
@@ -71,8 +70,6 @@ class LocalModel:
 
 
 def _spawn(model: str, context: int | None) -> "subprocess.Popen[bytes]":
-    if not all(importlib.util.find_spec(name) for name in ("xllamacpp", "huggingface_hub")):
-        raise ConfigError("model.provider 'local' needs an extra: pip install 'stillframe[local]'")
     if context and context > MAX_CONTEXT:
         raise ConfigError(f"model.context_length can be at most {MAX_CONTEXT:,} with model.provider 'local'")
     script = Path(__file__).with_name("local_server.py")

@@ -1,6 +1,5 @@
 """A runtime's profiles: their configuration, their folders and where their memory lives."""
 
-import copy
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,7 @@ class Profiles:
         if config is None:
             self.overrides.pop(profile.key, None)
         else:
-            overlay = Overlay("config", copy.deepcopy(config))
+            overlay = Overlay("config", config)
             self.loader.check(overlay)
             self.overrides[profile.key] = overlay
 

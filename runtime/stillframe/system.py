@@ -1,6 +1,5 @@
 """Wiring: the threads, stores and actors of one running runtime, and their shutdown."""
 
-import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
@@ -158,7 +157,7 @@ async def start(options: Options) -> AsyncIterator[System]:
 
 
 def _loader(options: Options) -> ConfigLoader:
-    overlays = [Overlay("config", copy.deepcopy(options.config))]
+    overlays = [Overlay("config", options.config)]
     if api_mode := getattr(options.model, "api_mode", None):  # a model in process may speak only one dialect
         overlays.append(Overlay("model", {"model": {"api_mode": api_mode}}))
     return ConfigLoader(tuple(overlays), in_process=options.model is not None)

@@ -255,3 +255,16 @@ async def test_text_in_two_sentences_is_ambiguous_and_a_bullet_outlives_its_firs
             await memory.remove("user", "tea")
         await memory.remove("user", "likes tea")
         assert await memory.entries("user") == ["- Ann hates tea.\n- Runs"]
+
+
+async def test_a_refused_edit_does_not_create_its_profile(start, home):
+    async with start() as runtime:
+        with pytest.raises(MemoryWriteError, match="no entry contains"):
+            await runtime.memory("typo").remove("user", "tea")
+    assert not (home / "profiles").exists()
+
+
+async def test_a_byte_order_mark_where_two_files_were_joined_is_not_part_of_an_entry(start, home):
+    write(home / "memories/USER.md", "\ufeffOne\n\ufeff§\n\ufeffTwo")
+    async with start() as runtime:
+        assert await runtime.memory().entries("user") == ["One", "Two"]

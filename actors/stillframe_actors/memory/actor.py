@@ -46,9 +46,11 @@ class MemoryActor(Actor[MemoryMessage]):
                 outcomes.append((new, written))
                 return DELIMITER.join(new) if written.changed else None
 
-            await self._profile.create()
+            memory = self._profile.memory(settings)
             try:
-                await self._profile.memory(settings).update(write.target, edit)
+                edit(await memory.read(write.target))  # so that a refused write does not create a misspelt profile
+                await self._profile.create()
+                await memory.update(write.target, edit)
             except SourceError as error:
                 raise MemoryWriteError(f"{error}. Nothing was written") from error
             self._last_written[write.target], written = outcomes[-1]

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from ..errors import MemoryWriteError
 from ..profile import DELIMITER
 
-_DELIMITER_LINE = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
-_HERMES_RULE = re.compile(
-    r"^\s*═{20,}\s*$", re.MULTILINE
-)  # opens a block in the prompt of Hermes, which reads these too
+_DELIMITER_LINE = re.compile(r"^(?:[^\S\n]|\ufeff)*§[^\S\n]*$", re.MULTILINE)
+# It opens a block in the prompt of Hermes, which reads these files too.
+_HERMES_RULE = re.compile(r"^[^\S\n]*═{20,}[^\S\n]*$", re.MULTILINE)
+_LEAD_IN = re.compile(r"\A[\s\ufeff]+")
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+[.)])\s+")
 # A line break, or the gap between two sentences. A title such as "Dr." or a list's "1." does not end one.
 _BOUNDARY = re.compile(r"\n|(?<=[^\W_][^\W_][^\W_][.!?])(?<!Mrs\.)(?<!Prof\.) +(?=[^\sa-z])|(?<=[。！？])(?=.)")
@@ -27,11 +27,16 @@ def size(entries: Entries) -> int:
 
 
 def _tidy(entries: Iterable[str]) -> Entries:
-    return tuple(dict.fromkeys(filter(None, map(str.strip, entries))))
+    return tuple(dict.fromkeys(filter(None, map(_trim, entries))))
+
+
+def _trim(text: str) -> str:
+    """A byte order mark can also stand further in, where two files were joined."""
+    return _LEAD_IN.sub("", text).rstrip()
 
 
 def check_content(content: str) -> str:
-    content = content.replace("\r\n", "\n").replace("\r", "\n").strip().removeprefix("\ufeff")
+    content = _trim(content.replace("\r\n", "\n").replace("\r", "\n"))
     if not content:
         raise MemoryWriteError("the content is empty")
     if "\0" in content:

@@ -101,8 +101,6 @@ def _write(home: Path | None, profile: str | None, write: Write) -> None:
         owner = system.profiles[place.profile]
         if not (await owner.settings()).memory.memory_enabled:
             note("Memory is switched off in this profile, so the model will not see this file.")
-        if write.action != "add" and not await runtime.memory(place.profile).entries(write.target):
-            raise UsageError(f"{file} has no entries")  # a write would create a misspelt profile
         try:
             return await system.memories(owner).ask(write)
         except MemoryWriteError as error:

@@ -23,7 +23,13 @@ class Overlay:
     """Configuration given in code. It is compared by identity, so it can key a cache."""
 
     def __init__(self, origin: str, values: Mapping[str, Any] | None) -> None:
-        self.layer = Layer(origin, values)
+        self.layer = Layer(origin, _copy(values))  # the caller may go on to change theirs
+
+
+def _copy(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class ConfigLoader:

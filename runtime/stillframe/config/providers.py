@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -104,6 +105,8 @@ def _problem(model: ModelSettings, preset: Preset) -> str | None:
         return f"model.provider {model.provider!r} needs model.base_url; those that do not: {', '.join(PRESETS)}"
     if not model.default:
         return "no model is configured: set model.provider and model.default in config.yaml"
+    if model.provider == "local" and not model.base_url and not all(map(find_spec, ("xllamacpp", "huggingface_hub"))):
+        return "model.provider 'local' needs an extra: pip install 'stillframe[local]'"
     if not model.base_url:
         served_here = model.provider in ("local", "simulator")
         return None if served_here else "set model.provider, or model.base_url, in config.yaml"
