@@ -2,9 +2,11 @@
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
-from stillframe import MemoryWriteError, SessionNotFoundError, SupersededError, TurnConflictError, hooks
+from stillframe import MemoryWriteError, SessionNotFoundError, StoreError, SupersededError, TurnConflictError, hooks
 from stillframe.runtime import system_of
+from stillframe_actors.storage import SessionKey, Setup
 from tests.support.provider import calls, until
 
 AWKWARD = 'it\'s {a} 100% "?" %s \\ \0 東京 🙂'
@@ -36,6 +38,19 @@ async def test_a_restart_keeps_history_turn_ids_and_the_request_prefix(start, pr
         assert await said(session) == [AWKWARD, "next"]
         assert [(info.id, info.turns) for info in await runtime.sessions(profile=name)] == [(name, 2)]
     assert provider.last.extends(before) and "second" in provider.last.system
+
+
+async def test_a_record_that_cannot_be_encoded_leaves_nothing_and_spares_its_batch(start):
+    async with start() as runtime:
+        await runtime.session("first")
+        store = system_of(runtime).peers.stores.durable
+        dump = await store.dump(SessionKey("", "first"))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(store.create, SessionKey("", "good"), dump)
+            with pytest.raises(StoreError, match="not valid Unicode"):
+                await store.create(SessionKey("", "bad"), replace(dump, setup=Setup("/caf\udce9", None)))
+        assert {info.id for info in await runtime.sessions()} == {"first", "good"}
+        assert (await (await runtime.session("bad")).send("hello")).text
 
 
 async def test_a_session_that_moves_away_and_back_has_one_history(start, provider):

@@ -140,7 +140,18 @@ class SqlStore:
             landed = iter(queries.commit_all(sql, commits) if commits else ())
             return [next(landed) if isinstance(item, Commit) else self._outcome(item[1], sql) for item in batch]
 
-        return self._engine.run("write", write)
+        try:
+            return self._engine.run("write", write)
+        except UnicodeEncodeError as error:  # it was all rolled back, so only the write that holds the text need fail
+            if len(batch) == 1:
+                raise StoreError(f"{self._engine.name} cannot hold text that is not valid Unicode: {error}") from error
+        return list(map(self._write_alone, batch))
+
+    def _write_alone(self, item: Commit | _Change) -> object:
+        try:
+            return self._write_all([item])[0]
+        except StoreError as error:
+            return error
 
     def _check_all(self, leases: list[Lease]) -> list[bool]:
         return self._engine.run("statement", lambda sql: queries.holding(sql, leases))
@@ -158,7 +169,7 @@ class SqlStore:
     def _decoding(self, query: Callable[[Sql], T], sql: Sql) -> T:
         try:
             return query(sql)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise StoreError(f"{self._engine.name} holds a damaged record: {error}") from error
 
     def _outcome(self, write: Callable[[Sql], object], sql: Sql) -> object:
