@@ -87,6 +87,14 @@ def test_lines_out_of_order_and_another_block_size_are_reported(loadtest, tmp_pa
     assert reads(loadtest.report("--trace", trace, "--block-tokens 16")) == [32]
 
 
+def test_a_trace_that_names_its_block_size_keeps_it(loadtest, tmp_path):
+    line = '{"timestamp": 0, "block_size": 16, "input_length": 32, "hash_ids": [1, %d]}\n'
+    assert reads(loadtest.report("--trace", write(tmp_path / "t.jsonl", line % 2 + line % 3))) == [16]
+    for size, read in ((10, 10), (None, 5)):
+        trace = write(tmp_path / "t.json", weka(asked(0, 1), asked(1, 1), block_size=size))
+        assert reads(loadtest.report("--trace", trace, "--block-tokens 5")) == [read]
+
+
 @pytest.mark.parametrize(("scope", "read"), [("local", 0), ("global", 20)])
 def test_weka_block_ids_are_shared_between_sessions_only_if_global(loadtest, tmp_path, scope, read):
     session = weka(asked(0, 1, 2), hash_id_scope=scope)
@@ -96,7 +104,7 @@ def test_weka_block_ids_are_shared_between_sessions_only_if_global(loadtest, tmp
     assert reads(loadtest.report("--trace", write(tmp_path / "both.jsonl", session * 2))) == [read]
 
 
-@pytest.mark.parametrize("times", [(0, 5), (100, 105)])
+@pytest.mark.parametrize("times", [(0, 5), (100, 105), (99.9999, 105)])
 def test_a_sub_agents_requests_fall_between_its_parents(loadtest, tmp_path, times):
     agent = {"t": 100, "type": "subagent", "requests": [asked(seconds, 1, 7) for seconds in times]}
     trace = write(tmp_path / "t.json", weka(asked(0, 1), agent, asked(150, 1)))
@@ -116,6 +124,9 @@ def test_in_a_csv_a_prompt_extends_its_sessions_last_unless_it_is_shorter(loadte
         "\ufefftime,session,input_tokens,output_tokens\r\n0,a,100,1\r\n90,a,300,1\r\n\r\n",
         "Usage export\n\nSession;Time;Input Tokens;Output Tokens;Note\na;0;100;1;\na;90;300.0;1;x\n;;;;\n",
         '"time"\t"session"\t"input_tokens"\t"output_tokens"\n0\t"a\tb"\t100\t1\n90\t"a\tb"\t300\t1',
+        '"cost, usd",time,session,input_tokens,output_tokens,ms\n1,0,a,100,1,7\n1,90,a,300,1,7\n',
+        HEADER + "0,a,100,1\n" + HEADER + "90,a,300,1\n",
+        pytest.param(f"prompt,{HEADER}{'x' * 200_000},0,a,100,1\n,90,a,300,1\n", id="a long prompt"),
         HEADER + "2027-01-31T09:30:00Z, a, 100, 1\n2027-01-31 10:31:30+01:00, a, 300, 1\n",
     ],
 )
@@ -142,6 +153,7 @@ def test_a_csv_may_come_from_a_spreadsheet(loadtest, tmp_path, text):
         ("when,who,tokens\n0,a,5\n", "line 1: expected"),
         (HEADER, "holds no requests"),
         ("", "is empty"),
+        (HEADER.encode() + b"0,a,5,1\n1,caf\xe9,5,1\n", "line 3: not UTF-8"),
         (b"\x1f\x8b\x08\x00", "decompress it"),
     ],
 )

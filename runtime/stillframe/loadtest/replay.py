@@ -54,7 +54,7 @@ def replay(
     path: Path,
     capacities: Sequence[float],
     ttls: Sequence[float],
-    block_tokens: int,
+    block_tokens: int | None,
     progress: Callable[[], None],
 ) -> TraceReport:
     """An infinite capacity or TTL is no limit. Ctrl-C ends the replay with what it has."""

@@ -3,6 +3,7 @@
 import bisect
 import csv
 import itertools
+import operator
 import pickle
 import re
 import sqlite3
@@ -16,15 +17,19 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from stillframe_actors.errors import SourceError
+from stillframe_actors.text import clean
 
 T = TypeVar("T")
 
 MAX_RECORD_CHARS = 256 * 2**20  # one line, or one WEKA session
 MAX_SECONDS = 1e11  # later than this, a Unix time must be in some smaller unit
+BLOCK_TOKENS, WEKA_BLOCK_TOKENS = 512, 64  # unless the trace or the user gives another size
+CLOCK_SLACK = 0.01  # seconds by which rounding may put a sub-agent's first request before its start
 COLUMNS = ("time", "session", "input_tokens", "output_tokens")
 
 Format = Literal["mooncake", "weka", "csv"]
 Tokens = Annotated[int, Meta(ge=0, le=10**9)]
+BlockSize = Annotated[int, Meta(ge=1, le=10**9)]
 Time = Annotated[float, Meta(ge=0, le=1e18)]
 
 
@@ -42,6 +47,7 @@ class _MooncakeRequest(Struct):
     input_length: Tokens
     hash_ids: list[int]
     output_length: Tokens = 0
+    block_size: BlockSize | None = None
 
 
 class _WekaRequest(Struct):
@@ -56,40 +62,40 @@ class _WekaRequest(Struct):
 
 class _WekaSession(Struct):
     requests: list[_WekaRequest]
-    block_size: Annotated[int, Meta(ge=1)] = 64
+    block_size: BlockSize | None = None
     hash_id_scope: Literal["local", "global"] = "local"
 
 
-def read_trace(path: Path, block_tokens: int) -> tuple[Format, Iterator[Request]]:
-    """`path` is a file, or a folder of WEKA files. Those name their own block size."""
+def read_trace(path: Path, block_tokens: int | None) -> tuple[Format, Iterator[Request]]:
+    """`path` is a file, or a folder of WEKA files. A trace that names its own block size keeps it."""
     if path.is_dir():
         files = sorted(path.glob("*.json"))
         if not files:
             raise SourceError(f"{path} holds no .json files; give a trace file, or a folder of WEKA sessions")
-        return "weka", _by_time(request for file in files for request in _weka(file, _lines(file)))
+        return "weka", _by_time(request for file in files for request in _weka(file, _lines(file), block_tokens))
     lines = _lines(path)
     first = next(lines, None)
     if first is None:
         raise SourceError(f"{path} is empty")
     lines, opening = itertools.chain([first], lines), first[1].strip()
     if not opening.startswith("{"):
-        return "csv", _by_time(_csv(path, lines, block_tokens))
+        return "csv", _by_time(_csv(path, lines, block_tokens or BLOCK_TOKENS))
     if '"requests"' in opening or opening == "{":
-        return "weka", _by_time(_weka(path, lines))
-    return "mooncake", _mooncake(path, lines, block_tokens)
+        return "weka", _by_time(_weka(path, lines, block_tokens))
+    return "mooncake", _mooncake(path, lines, block_tokens or BLOCK_TOKENS)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), 1):
                 if len(line) == MAX_RECORD_CHARS:
                     raise SourceError(f"{path}, line {number}: longer than the limit of 256 MiB")
+                if not line.isascii() and clean(line) != line:
+                    raise SourceError(f"{path}, line {number}: not UTF-8 text; decompress it, or save it as UTF-8")
                 if not line.isspace():
                     yield number, line
-    except UnicodeDecodeError:
-        raise SourceError(f"{path} is not UTF-8 text; decompress it, or save it as UTF-8") from None
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror}") from error
 
@@ -104,10 +110,11 @@ def _decode(text: str, kind: type[T], where: str) -> T:
 def _mooncake(path: Path, lines: Iterable[tuple[int, str]], block_tokens: int) -> Iterator[Request]:
     for number, line in lines:
         row = _decode(line, _MooncakeRequest, f"{path}, line {number}")
-        yield Request(row.timestamp / 1000, "", row.input_length, row.output_length, row.hash_ids, block_tokens)
+        size = row.block_size or block_tokens
+        yield Request(row.timestamp / 1000, "", row.input_length, row.output_length, row.hash_ids, size)
 
 
-def _weka(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Request]:
+def _weka(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int | None) -> Iterator[Request]:
     """One session to a line, or one indented session to the file."""
     for number, text in lines:
         where = f"{path}, line {number}"
@@ -117,7 +124,9 @@ def _weka(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Request]:
             session, where = _indented_session(path, [(number, text), *lines]), str(path)
         else:
             session = _decode(text, _WekaSession, where)
-        yield from _weka_requests(session.requests, 0, session, where)
+        scope = where if session.hash_id_scope == "local" else ""
+        size = session.block_size or block_tokens or WEKA_BLOCK_TOKENS
+        yield from _weka_requests(session.requests, 0, scope, size, where)
 
 
 def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
@@ -131,22 +140,23 @@ def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
         raise SourceError(f"{path}, line {lines[bisect.bisect(ends, int(found[2]))][0]}: {found[1]}") from None
 
 
-def _weka_requests(rows: list[_WekaRequest], start: float, session: _WekaSession, where: str) -> Iterator[Request]:
-    scope = where if session.hash_id_scope == "local" else ""
+def _weka_requests(rows: list[_WekaRequest], start: float, scope: str, size: int, where: str) -> Iterator[Request]:
     for row in rows:
         if row.requests is not None:
             # Some releases time a sub-agent's requests from its own start, and others from the session's.
-            own_clock = any(inner.t < row.t for inner in row.requests)
-            yield from _weka_requests(row.requests, start + row.t if own_clock else start, session, where)
+            own_clock = any(inner.t < row.t - CLOCK_SLACK for inner in row.requests)
+            yield from _weka_requests(row.requests, start + row.t if own_clock else start, scope, size, where)
         elif row.input is None or row.hash_ids is None:
             raise SourceError(f"{where}: the request at t={row.t:g} needs both `in` and `hash_ids`")
         else:
-            yield Request(start + row.t, scope, row.input, row.out, row.hash_ids, session.block_size)
+            yield Request(start + row.t, scope, row.input, row.out, row.hash_ids, size)
 
 
 def _csv(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int) -> Iterator[Request]:
+    csv.field_size_limit(MAX_RECORD_CHARS)  # a log may have a column for the prompt itself
     delimiter, names = _header(path, lines)
-    number = 0
+    places = [names.index(column) for column in COLUMNS]
+    wanted, least, number = operator.itemgetter(*places), max(places) + 1, 0
 
     def texts() -> Iterator[str]:
         nonlocal number
@@ -155,12 +165,14 @@ def _csv(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int) -> Ite
 
     try:
         for cells in csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            cells = [cell.strip() for cell in cells]
-            if not any(cells) or _names(cells) == names:
+            cells = list(map(str.strip, cells))
+            if not any(cells):
                 continue
-            if len(cells) <= max(map(names.index, COLUMNS)) or any(cells[len(names) :]):
+            if len(cells) < least or any(cells[len(names) :]):
                 raise ValueError(f"{len(cells)} values, but the header has {len(names)}")
-            time, session, sent, received = (cells[names.index(column)] for column in COLUMNS)
+            time, session, sent, received = wanted(cells)
+            if time.lower() == "time" and _names(cells) == names:  # several files, joined
+                continue
             if not session:
                 raise ValueError("the session is empty")
             tokens = _count(sent, "input_tokens"), _count(received, "output_tokens")
@@ -173,13 +185,14 @@ def _header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[str, list[str
     """Spreadsheets put a title above it, and choose their own delimiter."""
     for _, line in itertools.islice(lines, 10):
         for delimiter in ",;\t|":
-            if set(COLUMNS) <= set(names := _names(line.split(delimiter))):
+            names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            if set(COLUMNS) <= set(names):
                 return delimiter, names
     raise SourceError(f"{path}, line 1: expected Mooncake or WEKA JSON, or the CSV header {','.join(COLUMNS)}")
 
 
 def _names(cells: list[str]) -> list[str]:
-    return ["_".join(cell.strip().strip('"').lower().split()) for cell in cells]
+    return ["_".join(cell.lower().split()) for cell in cells]
 
 
 def _count(text: str, column: str) -> int:
