@@ -42,6 +42,12 @@ def test_a_spent_budget_stops_the_run(loadtest, provider):
     assert len(provider.requests) == 3 and "the budget is spent" in report["notices"][0]
 
 
+def test_a_budget_stops_a_server_that_reports_no_usage(loadtest, provider):
+    provider.defaults["turn"] = Say(usage={})
+    report = loadtest.report(BRISK, f"--sessions 1 --compare --base-url {provider.url} --budget 100000", code=1)
+    assert len(provider.requests) == 1 and "reports no usage" in report["notices"][-1]
+
+
 def test_a_server_that_refuses_everything_ends_the_run_early(loadtest, provider):
     provider.defaults["turn"] = Fail(404, {"error": {"message": "no such model \x1b[2J"}})
     result = loadtest(BRISK, f"--turns 50 --compare --base-url {provider.url}", code=1)

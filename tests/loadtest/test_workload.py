@@ -163,6 +163,36 @@ def test_flags_override_the_example_scenario(loadtest):
     assert (scenario["sessions"], scenario["turns"], scenario["tool_result_tokens"]) == (2, 3, 800)
 
 
+def test_a_cache_flag_overrides_only_its_own_key_of_the_scenario(loadtest, tmp_path):
+    small = write(tmp_path / "small.yaml", "simulator: {cache: blocks, capacity_blocks: 5, block_tokens: 64}")
+    for flag, sizes in (("--block-tokens 32", (5, 32)), ("--capacity 9", (9, 64))):
+        cache = loadtest.report("--sessions 1 --turns 1", flag, "--scenario", small)["scenario"]["simulator"]
+        assert (cache["capacity_blocks"], cache["block_tokens"]) == sizes
+
+
+def test_a_scenarios_section_may_be_commented_out(loadtest, tmp_path):
+    scenario = write(tmp_path / "s.yaml", "config:\n  memory:\n    # nudge_interval: 5\nsimulator:\n  # cut_rate: 1\n")
+    assert loadtest.run(TINY, "--scenario", scenario)["turns"] == 6
+
+
+def test_a_burst_that_fills_a_sessions_queue_is_played_to_its_end(loadtest, tmp_path):
+    scenario = write(tmp_path / "s.yaml", "config: {limits: {queued_turns: 2}}")
+    run = loadtest.run("--sessions 1 --turns 10 --think-seconds 0 --scenario", scenario)
+    assert (run["turns"], run["failed_turns"], run["complete"]) == (3, 7, True)
+
+
+def test_injected_faults_never_end_a_run_early(loadtest, tmp_path):
+    cuts = write(tmp_path / "cuts.yaml", "simulator: {cut_rate: 1}")
+    assert loadtest.run(TINY, "--scenario", cuts, code=1)["failed_turns"] == 6
+
+
+def test_from_home_keeps_the_homes_limit_on_its_prompt(loadtest, home):
+    write(home / "config.yaml", "context_file_max_chars: 50000")
+    write(home / "SOUL.md", "the " * 10_000)
+    report = loadtest.report("--sessions 1 --turns 1 --tool-calls 0 --memory-writes 0 --from-home", home)
+    assert report["runs"][0]["input_tokens"] > 10_000 and not report["notices"]
+
+
 def test_from_home_sends_the_real_prompt_and_changes_nothing(loadtest, home, monkeypatch, scratch):
     write(home / "config.yaml", "model: {default: claude-opus-5-5, api_key: sk-secret}\ncontext: {on_drift: notify}")
     write(home / "SOUL.md", "You are the harbour master.")

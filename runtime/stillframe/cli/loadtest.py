@@ -26,7 +26,7 @@ from ..loadtest import runs, stage, tables
 from ..loadtest.replay import replay
 from ..loadtest.results import Report, WorkloadReport
 from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
-from ..loadtest.targets import Server
+from ..loadtest.targets import UNLIMITED_BLOCKS, Server
 from .common import echo_json, home_option, json_option, locate, printable, profile_option
 
 MAX_SWEEP = 64
@@ -108,7 +108,10 @@ def _scenario_options(function: Callable[..., None]) -> Callable[..., None]:
     help="Cache lifetimes for a trace, such as 90,5m,1h,inf.",
 )
 @click.option(
-    "--block-tokens", type=click.IntRange(1, 10**6), metavar="N", help="Default: 512 for a trace, otherwise 16."
+    "--block-tokens",
+    type=click.IntRange(1, 10**6),
+    metavar="N",
+    help="Default: 16, or 512 for a trace. A trace that names its own block size keeps it.",
 )
 @json_option
 @click.option("--html", type=_FILE, help="Also write a report with plots to this file.")
@@ -167,7 +170,7 @@ def _replay(flags: dict[str, Any], capacities: list[float]) -> Report:
     if len(capacities) * len(ttls) > MAX_SWEEP:
         raise UsageError(f"--capacity and --ttl make more than the limit of {MAX_SWEEP} combinations")
     with _progress("Requests", None) as advance:
-        return replay(flags["trace"], capacities, ttls, flags["block_tokens"] or 512, advance)
+        return replay(flags["trace"], capacities, ttls, flags["block_tokens"], advance)
 
 
 def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Report:
@@ -184,9 +187,10 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
         values[name] = flags[name]
     if len(capacities) > 1:
         raise UsageError("a workload takes one --capacity; a sweep is for --trace")
-    if capacities or flags["block_tokens"]:
-        cache = {"cache": "blocks", "capacity_blocks": int(min(*capacities, math.inf, 10**9))}
-        values["simulator"] = values.get("simulator", {}) | cache | {"block_tokens": flags["block_tokens"] or 16}
+    cache = {"capacity_blocks": int(min(capacities[0], UNLIMITED_BLOCKS))} if capacities else {}
+    cache |= {"block_tokens": flags["block_tokens"]} if flags["block_tokens"] else {}
+    if cache:
+        values["simulator"] = values.get("simulator", {}) | {"cache": "blocks", **cache}
     scenario = build_scenario(values)
     scenarios = runs.variants(scenario) if flags["compare"] else [scenario]
     turns = scenario.total_turns * len(scenarios)

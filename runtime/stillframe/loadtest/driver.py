@@ -8,11 +8,12 @@ import anyio
 import msgspec
 
 from stillframe_actors.clock import Clock, SystemClock
-from stillframe_actors.errors import MemoryWriteError, StillframeError
+from stillframe_actors.errors import MemoryWriteError, OverloadedError, StillframeError
 from stillframe_actors.events import Event, Rebuilt, RequestFinished, ToolFinished, TurnFinished
 from stillframe_actors.storage import SessionKey
 
 from ..runtime import Runtime, system_of
+from ..simulator import Simulator
 from . import stage, targets, workload
 from .simulated_time import SimulatedClock, real_seconds_this_instant
 from .tally import Tally
@@ -36,7 +37,8 @@ class Driver:
         self._server, self._progress, self._log = server, progress, log
         self._clock: Clock = SystemClock() if server else SimulatedClock()
         self._unlogged: list[bytes] = []
-        self._scope = anyio.CancelScope()
+        self._simulated = None if server else targets.simulator_options(self._scenario)
+        self._scope, self._refusals = anyio.CancelScope(), 0
         self._census_turns = max(self._scenario.total_turns // CENSUSES, 1)
 
     async def run(self) -> None:
@@ -45,7 +47,7 @@ class Driver:
             self._home,
             config=targets.runtime_config(scenario, self._material, server),
             tools=[workload.lookup_tool(scenario)] if scenario.tool_calls else [],
-            model=None if server else targets.simulator(scenario, self._clock),
+            model=Simulator(self._simulated, self._clock) if self._simulated else None,
             clock=self._clock,
         )
         turns, lives = workload.schedule(scenario), scenario.restarts + 1
@@ -90,7 +92,10 @@ class Driver:
             tally.memory_writes += wrote
         except StillframeError as error:
             tally.failure(str(error))
-            if not tally.turns and tally.failed_turns >= HOPELESS:
+            # Neither a full queue nor a fault that the scenario asked for says that later turns will fail too.
+            by_chance = self._simulated and self._simulated.fault_rate
+            self._refusals += not (by_chance or isinstance(error, OverloadedError))
+            if not tally.turns and self._refusals >= HOPELESS:
                 self._scope.cancel()
         if (self._scenario.total_turns - tally.turns - tally.failed_turns) % self._census_turns == 0:
             tally.resident_sessions = max(tally.resident_sessions, system_of(runtime).sessions.statistics().actors)
@@ -106,9 +111,12 @@ class Driver:
                 run = {"on_drift": self._scenario.on_drift, "cache_ttl": self._scenario.cache_ttl}
                 line = {**run, "profile": session.profile, "session": session.id, "receipt": event.receipt}
                 self._unlogged.append(msgspec.json.encode(line) + b"\n")
-            budget = self._server.budget if self._server else None
-            if budget is not None and tally.input_tokens + tally.output_tokens >= budget:
-                self._scope.cancel()
+            if self._server and self._server.budget is not None:
+                if not tally.input_tokens and not event.receipt.error:
+                    tally.notice("the server reports no usage, so the budget cannot be kept and the run was stopped")
+                    self._scope.cancel()
+                elif tally.input_tokens + tally.output_tokens >= self._server.budget:
+                    self._scope.cancel()
 
     async def _flush(self) -> None:
         if self._log and self._unlogged:

@@ -58,7 +58,7 @@ def run_all(
     runs.sort(key=lambda run: (not run.complete, run.cost or 0, run.input_tokens - run.cache_read_tokens))
     if unreported := sum(tally.unreported for tally in tallies):
         notices.append(f"the server reported no cached tokens for {unreported:,} requests; hit rates leave them out")
-    if any(run.cost is None for run in runs):
+    if any(run.cost is None and run.input_tokens for run in runs):
         notices.append(f"no price is known for {scenarios[0].model}, so runs are ranked by uncached input tokens")
     if server and scenarios[0].tool_calls:
         notices.append("on a real server the model decides when to call a tool, so tool_calls only offers one")

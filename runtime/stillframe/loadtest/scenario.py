@@ -82,8 +82,16 @@ def read_scenario(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ConfigError(f"{path} must hold keys and values, such as `sessions: 100`")
     check_keys(values, Scenario.__struct_fields__, str(path))
+    values = _without_empty(values, ("config", "simulator"))
+    if isinstance(values.get("config"), dict):
+        values["config"] = _without_empty(values["config"], _SECTIONS)
     convert(values, Scenario, f"{path}: ")
     return values
+
+
+def _without_empty(values: dict[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
+    """YAML gives null for a section whose keys are all commented out."""
+    return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 
 def build_scenario(values: Mapping[str, Any]) -> Scenario:

@@ -24,6 +24,7 @@ class Material:
     """What `--from-home` brings. Keys, stores and MCP servers stay behind."""
 
     soul: str | None = None  # None to generate one
+    soul_chars: int | None = None  # how much of it enters the prompt, if the home says
     user: str = ""
     memory: str = ""
     config: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -63,7 +64,9 @@ def read_home(root: Path, profile: str | None) -> Material:
 
     soul = next(filter(None, (read_text(folder / "SOUL.md") for folder in reversed(folders))), "")
     notices = ("--from-home copies memory from files, not from PostgreSQL",) if memory.provider == "postgres" else ()
-    return Material(soul, remembered("USER.md"), remembered("MEMORY.md"), config, defaults, notices)
+    return Material(
+        soul, settings.context_file_max_chars, remembered("USER.md"), remembered("MEMORY.md"), config, defaults, notices
+    )
 
 
 def furnish(home: Path, scenario: Scenario, material: Material, salt: str) -> None:

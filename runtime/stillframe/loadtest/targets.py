@@ -9,14 +9,15 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from stillframe_actors.clock import Clock
 from stillframe_actors.errors import ConfigError
 
-from ..simulator import Simulator, SimulatorOptions
+from ..simulator import SimulatorOptions
 from ..simulator.options import BYTES_PER_TOKEN
 from .scenario import Scenario, check_keys, convert
 from .stage import Material
 from .workload import respond
+
+UNLIMITED_BLOCKS = 10**9
 
 # Round figures for a hosted model. They shape the latencies, and the overlap of requests.
 _SPEED = {"first_token_seconds": 0.4, "seconds_per_input_token": 0.0001, "seconds_per_output_token": 0.015}
@@ -50,12 +51,12 @@ class Server:
             return host == "localhost"
 
 
-def simulator(scenario: Scenario, clock: Clock) -> Simulator:
+def simulator_options(scenario: Scenario) -> SimulatorOptions:
     known = tuple(name for name in SimulatorOptions.__struct_fields__ if name not in ("respond", "output_tokens"))
     check_keys(scenario.simulator, known, "simulator")
-    defaults = {**_SPEED, "seed": scenario.seed, "context_window": scenario.context_length, "capacity_blocks": 10**9}
-    options = convert(defaults | scenario.simulator, SimulatorOptions, "simulator: ")
-    return Simulator(msgspec.structs.replace(options, respond=partial(respond, scenario)), clock)
+    sizes = {"context_window": scenario.context_length, "capacity_blocks": UNLIMITED_BLOCKS}
+    options = convert({**_SPEED, **sizes, "seed": scenario.seed, **scenario.simulator}, SimulatorOptions, "simulator: ")
+    return msgspec.structs.replace(options, respond=partial(respond, scenario))
 
 
 def runtime_config(scenario: Scenario, material: Material, server: Server | None) -> dict[str, Any]:
@@ -79,6 +80,8 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
     }
     if material.soul is None:
         config["context_file_max_chars"] = (scenario.prompt_tokens + 100) * BYTES_PER_TOKEN
+    elif material.soul_chars:
+        config["context_file_max_chars"] = material.soul_chars
     for section, values in (*material.config.items(), *scenario.config.items()):
         config[section] = config.get(section, {}) | values
     return config
