@@ -27,6 +27,9 @@ def read_text(path: Path) -> str | None:
             raise SourceError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
         text = path.read_text(encoding="utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
+        for link in (path, path.parent):  # as to a disk that is not mounted: unreadable is not empty
+            if os.path.islink(link) and not os.path.exists(link):
+                raise SourceError(f"{path} cannot be read: the link {link.name} leads nowhere") from None
         return None
     except UnicodeDecodeError as error:
         byte = error.object[error.start]

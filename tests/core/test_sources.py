@@ -232,3 +232,42 @@ async def test_skills_and_rules_survive_compression_or_are_delivered_again(start
     lead, *_, api, big = [message["content"] for message in provider.last.messages]
     assert "api-rules" in lead and "Body of deploy." in lead and "big-rules" not in lead
     assert api == "looked" and "big-rules" in big
+
+
+async def test_front_matter_that_is_not_quite_yaml_means_what_it_says(start, provider, home):
+    """C3."""
+    texts = ["Use when:", "[WIP] Deploy", '"Quoted" and more', "Fix #12 first", "`git` helper", "yes", "A\n  b: c"]
+    for number, text in enumerate(texts):
+        skill(home, f"s{number}", f"{text}\nargument-hint: [name] or --list\nplatforms: [Linux, macOS]")
+    skill(home, "yaml1", ">-  # folded\n  One\n  two")
+    skill(home, "yaml2", "'It''s\n  fine'  # a comment")
+    async with start() as runtime:
+        assert (await (await runtime.session()).send("hello")).notices == []
+    index = "".join(f"- s{number}: {' '.join(text.split())}\n" for number, text in enumerate(texts))
+    assert f"{index}- yaml1: One two\n- yaml2: It's fine\n" in provider.last.system
+
+
+async def test_a_skill_lists_the_files_beside_it_but_not_its_dependencies(start, provider, home):
+    skill(home, "pdf")
+    for name in ("forms.md", "scripts/fill.py", "node_modules/x/index.js", ".env"):
+        write(home / "skills/pdf" / name, "text")
+    async with start() as runtime:
+        await (await runtime.session()).send("/pdf")
+    assert provider.last.messages[-1]["content"].endswith("file_path: forms.md, scripts/fill.py]")
+
+
+async def test_broken_links_and_misspelt_paths_are_named_and_the_rest_loads(start, provider, home, project, tmp_path):
+    skill(home, "good")
+    write(home / "skills/lower/skill.md", "Body")
+    write(home / "memories/MEMORY.md", "A note")
+    write(tmp_path / "elsewhere/rules/private.mdc", "Not this project's")
+    (project / ".cursor").symlink_to(tmp_path / "elsewhere")
+    (home / "skills/loop").symlink_to("loop")
+    for name in ("skills/gone", "SOUL.md", "memories/USER.md"):
+        (home / name).symlink_to("unmounted")
+    async with start({"skills": {"external_dirs": ["typo"]}}) as runtime:
+        reply = await (await runtime.session(cwd=project)).send("hello")
+    for name in ("lower", "private.mdc", "loop", "gone", "SOUL.md", "USER.md", "typo"):
+        assert sum(f"/{name}" in notice.message for notice in reply.notices) == 1, name
+    assert "- good:" in provider.last.system
+    assert "Not this project's" not in provider.last.system

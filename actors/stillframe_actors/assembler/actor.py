@@ -129,7 +129,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
         """The skills, the nearest SOUL.md and the project's file."""
         folders, limit = self._folders, settings.file_chars
         external = [os.path.join(*folders[:1], folder) for folder in settings.skills.external_dirs]
-        roots: list[Reading] = [(skills.scan, root) for root in (*external, *(f"{own}/skills" for own in folders))]
+        roots: list[Reading] = [(skills.scan_external, root) for root in external]
+        roots += [(skills.scan, f"{own}/skills") for own in folders]
         souls: list[Reading] = [(documents.read_soul, (folder, limit)) for folder in folders]
         project: list[Reading] = [(documents.read_project, (cwd, limit))] if cwd else []
         found = await self._shelf.read(roots + souls + project, exact)

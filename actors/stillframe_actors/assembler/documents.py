@@ -99,10 +99,10 @@ def find_rules(cwd: str, paths: tuple[str, ...]) -> list[Injection | Notice]:
 def _read(path: Path, name: str, limit: int, project: Path | None = None) -> Document | None:
     """None if the file is absent or blank."""
     try:
-        if project and os.path.islink(path) and not path.resolve().is_relative_to(project.resolve()):
-            raise SourceError(f"{path} is a link that leaves the project")  # a cloned repository could name any secret
         text = read_text(path) or ""
-    except (SourceError, RuntimeError) as error:  # RuntimeError is a loop of links
+        if text and project and not path.resolve().is_relative_to(project.resolve()):
+            raise SourceError(f"{path} is a link that leaves the project")  # a cloned repository could name any secret
+    except SourceError as error:
         return Document(name, None, (Notice(name, clean(str(error))),))
     if name in _PROJECT_KINDS[0]:
         text = FRONT_MATTER.sub("", text)

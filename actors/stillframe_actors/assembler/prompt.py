@@ -38,7 +38,7 @@ _SKILLS_GUIDANCE = "Skills hold instructions for particular tasks. When one fits
 
 _ABOUT = {MEMORY: "your notes", USER: "the user"}
 _NOT_PROJECT_FILES = (SOUL, POLICY, SKILLS, INSTRUCTIONS, MEMORY, USER, TOOLS, MODEL)
-_BLOCK_TAG = re.compile(r"<(?=\s*/?\s*memory\b)", re.IGNORECASE)
+_BLOCK_TAG = re.compile(r"<(?=\s*+/?\s*+memory\b)", re.IGNORECASE)
 
 
 def policy(memory: MemorySettings, writable: bool) -> str:

@@ -8,6 +8,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import orjson
 from msgspec import Struct
 
 from ..errors import SourceError
@@ -25,7 +26,12 @@ LISTED_FILES = 100
 
 _SKIPPED = frozenset({"node_modules", "venv", "__pycache__", "site-packages"})
 _PLATFORM = {"darwin": "macos"}.get(sys.platform, sys.platform)
-_PLAIN_FIELD = re.compile(r"^(name|description):[ \t]+([^\s\"'>|\[{].*?)[ \t]*$", re.MULTILINE)
+_PROSE_FIELD = re.compile(
+    r"""^(?!platforms:|metadata:|name:(?!.*:\ ))([\w-]++):[ \t]++
+    (?![#&] | (?:[>|][-+\d]*+ | "(?:[^"\\]|\\[\s\S])*+" | '(?:[^']|'')*+') [ \t]*+(?:\#.*)?$)  # meant as YAML
+    (\S.*+(?:\n++[ \t].*+)*+)  # the value, with its indented lines""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class Skill(Struct, frozen=True):
@@ -54,27 +60,50 @@ def scan(root: str, previous: Scan | None) -> Scan:
     return previous if previous is not None and found == previous else found
 
 
+def scan_external(root: str, previous: Scan | None) -> Scan:
+    if os.path.isdir(root):
+        return scan(root, previous)
+    return {root: (None, Notice(SKILLS, clean(f"skills.external_dirs: {root} is not a folder")))}
+
+
 def _skill_files(folder: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     if trail and os.path.lexists(path := f"{folder}/SKILL.md"):
         yield path, "/".join(trail[:-1])
     elif len(trail) < MAX_DEPTH:
         try:
             with os.scandir(folder) as entries:
-                names = sorted(entry.name for entry in entries if entry.is_dir())
-        except (FileNotFoundError, NotADirectoryError):
+                names = sorted(entry.name for entry in entries if _may_lead_to_skill(entry))
+        except NotADirectoryError:
+            return
+        except FileNotFoundError:
+            if os.path.islink(folder):
+                yield f"{folder}/SKILL.md", ""
             return
         except OSError:  # parsing this path will name the cause
             yield f"{folder}/SKILL.md", ""
             return
         for name in names:
-            if not name.startswith(".") and name not in _SKIPPED:
+            if trail and name.lower() == "skill.md":
+                yield f"{folder}/SKILL.md", ""
+            elif _searched(name):
                 yield from _skill_files(f"{folder}/{name}", (*trail, name))
+
+
+def _may_lead_to_skill(entry: os.DirEntry[str]) -> bool:
+    """A link is not followed here, so that a broken one does not cost its neighbours."""
+    return entry.is_symlink() or entry.is_dir() or entry.name.lower() == "skill.md"
+
+
+def _searched(name: str) -> bool:
+    return not name.startswith(".") and name not in _SKIPPED
 
 
 def _parse(path: Path, category: str) -> Skill | Notice | None:
     try:
         text = read_text(path)
-        if not text or not text.strip():
+        if text is None:
+            raise SourceError(f"{path} is missing; the name must be spelt exactly so")
+        if not text.strip():
             raise SourceError(f"{path} is empty")
         header = FRONT_MATTER.match(text)
         fields = _fields(header[1], path) if header else {}
@@ -83,7 +112,7 @@ def _parse(path: Path, category: str) -> Skill | Notice | None:
             raise SourceError(f"{path}: the name must be one line of at most 64 characters")
     except SourceError as error:
         return Notice(SKILLS, clean(f"skipped a skill: {error}"))
-    if (platforms := _names(fields.get("platforms"))) and _PLATFORM not in platforms:
+    if (platforms := _names(fields.get("platforms"))) and _PLATFORM not in map(str.lower, platforms):
         return None
     body = text[header.end() if header else 0 :].strip()
     description = " ".join(str(fields.get("description") or body.partition("\n")[0].lstrip("# ")).split())
@@ -99,12 +128,17 @@ def _parse(path: Path, category: str) -> Skill | Notice | None:
 
 
 def _fields(header: str, path: Path) -> dict[str, Any]:
-    """People write `description: Use for: reviews`, which is not YAML, so such values are quoted first."""
-    quoted = _PLAIN_FIELD.sub(lambda m: f"{m[1]}: >-\n {m[2]}" if ": " in m[2] else m[0], header)
+    """People write `Use for: reviews`, `[file] [format]` or `Fix #12` and mean text, so such values are quoted."""
+    quoted = _PROSE_FIELD.sub(_quote, header)
     fields = parse_yaml("\n" + quoted, path)
     if not isinstance(fields, dict | None):
         raise SourceError(f"{path}: the front matter must be `key: value` lines")
     return fields or {}
+
+
+def _quote(field: re.Match[str]) -> str:
+    padding = "\n" * field[2].count("\n")  # an error further down keeps its line number
+    return f"{field[1]}: {orjson.dumps(' '.join(field[2].split())).decode()}{padding}"
 
 
 def _section(fields: dict[str, Any], key: str) -> dict[str, Any]:
@@ -160,7 +194,13 @@ def load(skill: Skill, file_path: str | None, variables: dict[str, str]) -> Inje
         text = FRONT_MATTER.sub("", text).strip()
         for name, value in variables.items():
             text = text.replace(f"${{{name}}}", value)
-        files = (str(p.relative_to(folder)) for p in sorted(folder.glob("[!.]*/**/*")) if p.is_file())
-        if listed := ", ".join(islice(files, LISTED_FILES)):
+        if listed := ", ".join(islice(_other_files(folder), LISTED_FILES)):
             text += f"\n\n[Its files, which skill_view reads by file_path: {listed}]"
     return Injection("skill", key, clean(f"[Skill: {key}]\n{shorten(text, SKILL_CHARS, key)}"))
+
+
+def _other_files(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(filter(_searched, folders))
+        paths = (os.path.relpath(f"{parent}/{name}", folder) for name in sorted(filter(_searched, files)))
+        yield from (path for path in paths if path != "SKILL.md")
