@@ -37,6 +37,7 @@ class Open(Request[None], frozen=True):
     setup: Setup
     create: bool
     history: tuple[StoredMessage, ...] = ()  # what a new session starts with
+    from_own_turn: bool = False  # a change could not land until the asker had returned
 
 
 class Send(Request[Reply], frozen=True):

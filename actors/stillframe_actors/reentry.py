@@ -22,10 +22,14 @@ def enter_turn(turn: Caller, callers: tuple[Caller, ...]) -> None:
     _callers.set((*callers, turn))
 
 
+def in_turn_of(profile: Profile, session_id: str) -> bool:
+    return any(c.waiting and c.profile is profile and c.session_id == session_id for c in _callers.get())
+
+
 def check_reentry(profile: Profile, session_id: str, method: str) -> tuple[Caller, ...]:
     """Return the turns that wait for the current task, having checked that none is this session's."""
     callers = _callers.get()
-    if any(c.waiting and c.profile is profile and c.session_id == session_id for c in callers):
+    if callers and in_turn_of(profile, session_id):
         raise UsageError(f"a tool or hook cannot call {method}() on its own session: the turn is waiting for it")
     return callers
 

@@ -12,7 +12,7 @@ from stillframe_actors.clock import Clock, SystemClock
 from stillframe_actors.errors import ClosedError, UsageError
 from stillframe_actors.hooks import Hook
 from stillframe_actors.messages import Open
-from stillframe_actors.reentry import check_outside
+from stillframe_actors.reentry import check_outside, in_turn_of
 from stillframe_actors.storage import SessionInfo, Setup
 from stillframe_actors.transport import Transport
 
@@ -103,7 +103,8 @@ class Runtime:
             instructions = arguments.text(instructions, "instructions", system.peers.limits.message_chars)
         folder = None if cwd is None else await system.shelf.workers.run(arguments.folder, cwd)
         owner = system.profiles[profile]
-        await system.sessions((owner, session_id)).ask(Open(Setup(folder, instructions), create))
+        message = Open(Setup(folder, instructions), create, from_own_turn=in_turn_of(owner, session_id))
+        await system.sessions((owner, session_id)).ask(message)
         return Session(system, owner, session_id)
 
     async def sessions(self, *, profile: str | None = None) -> list[SessionInfo]:
@@ -126,7 +127,7 @@ class Runtime:
         profiles.configure(profiles[profile], config)
 
     async def delete_profile(self, profile: str) -> None:
-        """Erase a profile's sessions, memory and folder. Its running turns end with ClosedError."""
+        """Erase a profile's sessions, memory and folder. Running turns, and calls meanwhile, get ClosedError."""
         if profile is None:
             raise UsageError("the root profile cannot be deleted")
         system = system_of(self)

@@ -13,7 +13,7 @@ from stillframe_actors.assembler.actor import AssemblerActor
 from stillframe_actors.assembler.shelf import Shelf
 from stillframe_actors.clock import Clock
 from stillframe_actors.compressor.actor import CompressorActor
-from stillframe_actors.errors import SessionNotFoundError
+from stillframe_actors.errors import ClosedError, SessionNotFoundError
 from stillframe_actors.hooks import Hook, Hooks
 from stillframe_actors.kernel import Actor, Directory, Workers
 from stillframe_actors.memory.actor import MemoryActor
@@ -56,10 +56,11 @@ class System:
         self.options, self.profiles, self.shelf, self.tasks = options, profiles, shelf, tasks
         self.tool_workers = Workers("tool", root.limits.tool_threads)
         self.directories: list[Directory[Any]] = []
+        self._erasing: list[Profile] = []
         resident = root.limits.resident_sessions
         self.sessions: Directory[tuple[Profile, str]] = self._directory("session", self._session, resident)
         self.assemblers: Directory[Profile] = self._directory("prompt assembler", self._assembler, resident)
-        self.memories: Directory[Profile] = self._directory("memory writer", MemoryActor, resident)
+        self.memories: Directory[Profile] = self._directory("memory writer", self._memory, resident)
         self.peers = Peers(
             session=self.sessions,
             assembler=self.assemblers,
@@ -81,10 +82,19 @@ class System:
         return self.directories[-1]
 
     def _session(self, address: tuple[Profile, str]) -> SessionActor:
-        return SessionActor(self.peers, *address)
+        return SessionActor(self.peers, self._usable(address[0]), address[1])
 
     def _assembler(self, profile: Profile) -> AssemblerActor:
-        return AssemblerActor(self.peers, profile, self.shelf, self.toolbox)
+        return AssemblerActor(self.peers, self._usable(profile), self.shelf, self.toolbox)
+
+    def _memory(self, profile: Profile) -> MemoryActor:
+        return MemoryActor(self._usable(profile))
+
+    def _usable(self, profile: Profile) -> Profile:
+        """An actor that started halfway through an erasure would copy what is not yet erased to where it stays."""
+        if profile in self._erasing:
+            raise ClosedError(f"the profile {profile.name!r} is being deleted")
+        return profile
 
     def _provider(self, endpoint: Endpoint) -> ProviderActor:
         model, clock, workers = self.options.model, self.options.clock, self.shelf.workers
@@ -98,13 +108,17 @@ class System:
         raise SessionNotFoundError.of(profile.name, session_id)
 
     async def erase_profile(self, profile: HomeProfile) -> None:
-        await self.sessions.stop(lambda address: address[0] is profile)
-        await self.assemblers.stop_each([profile])
-        self.toolbox.forget(profile)
-        await self.memories.stop_each([profile])
-        for store in self.peers.stores.all:
-            await store.erase(profile.key)
-        await self.profiles.erase(profile)
+        self._erasing.append(profile)
+        try:
+            await self.sessions.stop(lambda address: address[0] is profile)
+            await self.assemblers.stop_each([profile])
+            self.toolbox.forget(profile)
+            await self.memories.stop_each([profile])
+            for store in self.peers.stores.all:
+                await store.erase(profile.key)
+            await self.profiles.erase(profile)
+        finally:
+            self._erasing.remove(profile)
 
     async def unload_idle_actors(self) -> None:
         """Provider clients stay: one may be hosting a local model, whose cache would go with it."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .. import drift
 from ..context import Context, Frame
-from ..errors import SupersededError
+from ..errors import SupersededError, UsageError
 from ..events import Rebuilt, Reply
 from ..kernel import Actor, Promise
 from ..kernel.promise import WIND_DOWN_SECONDS
@@ -92,6 +92,8 @@ class SessionActor(Actor[SessionMessage]):
             instructions=stored.instructions if given.instructions is None else given.instructions,
         )
         if setup != stored:
+            if message.from_own_turn:
+                raise UsageError("a tool or hook cannot change its own session's cwd or instructions during the turn")
             async with self._custody.gate:
                 settings = await self._custody.profile.settings()
                 await self._custody.commit(await self._own(settings.persist), setup=setup)
