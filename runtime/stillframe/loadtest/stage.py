@@ -39,7 +39,8 @@ def read_home(root: Path, profile: str | None) -> Material:
     folders = tuple(dict.fromkeys((root, own)))
     settings = ConfigLoader((), in_process=False).load(folders, None)
     memory, skills = settings.memory, settings.skills
-    roots = [root / folder for folder in skills.external_dirs] + [folder / "skills" for folder in folders]
+    roots = [root / folder for folder in skills.external_dirs]
+    roots += filter(Path.is_dir, (folder / "skills" for folder in folders))  # a missing external folder is a notice
     config = {
         "compression": msgspec.to_builtins(settings.compression),
         "skills": {"external_dirs": [str(folder) for folder in roots], "disabled": list(skills.disabled)},
