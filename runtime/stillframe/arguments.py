@@ -58,6 +58,6 @@ def path(value: str | os.PathLike[str], name: str) -> str:
 def folder(cwd: str | os.PathLike[str]) -> str:
     """Blocks."""
     given = path(cwd, "cwd")
-    if not os.path.isdir(given) or clean(given) != given:
+    if not os.path.isdir(given) or clean(real := os.path.realpath(given)) != real:
         raise UsageError(f"cwd must be a folder with a UTF-8 name, and {given!r} is not")
-    return os.path.realpath(given)
+    return real

@@ -1,9 +1,10 @@
 """One HTTP request: its timeouts, its limits, and the way from bytes to a decoder."""
 
-import time
+import math
 from collections.abc import Callable
 
 import anyio
+from anyio.lowlevel import current_token
 
 from ..errors import ProviderError
 from ..exchange import Attempt, Completion
@@ -20,19 +21,20 @@ LINGER_SECONDS = 1  # for the end of the body after the closing event; only then
 class _Timer:
     """One deadline for a whole request. Moving it is costly, so it is set a little late and moved only now and then."""
 
-    __slots__ = ("_good_until", "scope")
+    __slots__ = ("_good_until", "_now", "scope")
 
     def __init__(self, seconds: float) -> None:
         self.scope = anyio.move_on_after(seconds)
-        self._good_until = 0.0
+        self._now = current_token().backend_class.current_time  # found once, not at every chunk
+        self._good_until = -math.inf
 
     def extend(self, seconds: float) -> None:
-        if (now := time.monotonic()) > self._good_until:
+        if (now := self._now()) > self._good_until:
             self._good_until = now + seconds * 0.05
             self.set(seconds * 1.05)
 
     def set(self, seconds: float) -> None:
-        self.scope.deadline = anyio.current_time() + seconds
+        self.scope.deadline = self._now() + seconds
 
 
 async def read_reply(
