@@ -134,6 +134,7 @@ class Loaded(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     variables: frozenset[str] = frozenset()  # named by `${...}` or `.env`, so possibly secret
     model_problem: str | None = None  # why no request can be made, and what to set
+    fell_back: bool = False  # a file could not be used, so its last good text was
 
 
 class Settings(Struct, frozen=True, dict=True):

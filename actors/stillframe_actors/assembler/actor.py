@@ -107,7 +107,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
         settings = unchanged.settings if unchanged else await profile.settings()
         memory = await self._read_memory(settings) if settings.memory.memory_enabled else ()
         watch = profile.watched(settings)
-        self._watched = _Watched(watch, stamps if watch == paths else None, settings, memory)
+        # A failed read is not kept: its cause, such as too many open files, can pass with no change to a stamp.
+        whole = not settings.loaded.fell_back and all(document.text is not None for document in memory)
+        self._watched = _Watched(watch, stamps if whole and watch == paths else None, settings, memory)
         return self._watched
 
     async def _read_memory(self, settings: Settings) -> tuple[Document, ...]:

@@ -52,11 +52,13 @@ def slug(name: str) -> str:
 
 
 def scan(root: str, previous: Scan | None) -> Scan:
-    """Blocks. Parses only the files whose stamp changed, and returns `previous` itself if none did."""
+    """Blocks. Parses a usable file only if its stamp changed, and returns `previous` itself if nothing did."""
     found: Scan = {}
     for path, category in _skill_files(root, ()):
         now, known = stamp(path), (previous or {}).get(path)
-        found[path] = known if known and known[0] == now else (now, _parse(Path(path), category))
+        if known is None or known[0] != now or isinstance(known[1], Notice):  # a failure may have passed
+            known = now, _parse(Path(path), category)
+        found[path] = known
     return previous if previous is not None and found == previous else found
 
 

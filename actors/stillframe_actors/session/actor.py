@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, assert_never
 
 import anyio
+import anyio.lowlevel
 from msgspec.structs import replace
 
 from .. import drift
@@ -56,7 +57,7 @@ class SessionActor(Actor[SessionMessage]):
             case Inspect():
                 self.spawn(reply, self._inspect, message)
             case Review():
-                self.spawn(reply, self._reviewer.review, message.view)
+                self.spawn(reply, self._review, message.view)
             case Rebuild():
                 self.spawn(reply, self._rebuild, message)
             case Delete():
@@ -68,8 +69,13 @@ class SessionActor(Actor[SessionMessage]):
         turn = Turn(self._custody, send, self._backoff, self._reviewer.take_news())
         reply = await turn.run(scope)
         if (view := turn.due_for_review()) and not scope.cancel_called:  # the session may be about to be deleted
-            self.spawn(Promise(), self._reviewer.review, view)
+            self.spawn(Promise(), self._review, view)
         return reply
+
+    async def _review(self, view: View) -> None:
+        """The hooks run apart from the review, since `compress()` waits for that and a hook may call it."""
+        if saved := await self._reviewer.review(view):
+            self.spawn(Promise(), self._reviewer.announce, saved)
 
     async def _wind_down(self, interrupted: list[anyio.Event]) -> bool:
         with anyio.move_on_after(WIND_DOWN_SECONDS):
@@ -114,12 +120,14 @@ class SessionActor(Actor[SessionMessage]):
         custody, setup, history = self._custody, message.setup, list(message.history)
         snapshot, sources = await self._peers.assembler(custody.profile).ask(Assemble(setup))
         persist = sources.settings.persist and not setup.transient
-        if persist:
-            await custody.profile.create()
         now = self._peers.clock.now()
         frame = Frame(0, snapshot.digest, now, "start")
         dump = Dump(now, now, setup, Head(), [frame], {snapshot.digest: snapshot}, history)
-        lease = await self._peers.stores.choose(persist).create(custody.key, dump)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=True):  # or it could land after the profile's deletion had stopped this actor
+            if persist:
+                await custody.profile.create()
+            lease = await self._peers.stores.choose(persist).create(custody.key, dump)
         if lease and not custody.gate.locked():
             custody.owned = Owned(lease, setup, dump.head, Context(snapshot, frame, history))
         return lease is not None

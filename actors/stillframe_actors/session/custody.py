@@ -96,7 +96,8 @@ class Custody:
         if dump is None:
             raise self.not_found()
         self.owned = None
-        await self.peers.stores.ram.create(self.key, dump)
+        with anyio.CancelScope(shield=True):  # or it could land after a deletion
+            await self.peers.stores.ram.create(self.key, dump)
         return await self.own()
 
     async def commit(

@@ -52,27 +52,36 @@ class Reviewer:
         for scope in self._running:
             scope.cancel()
 
-    async def review(self, view: View) -> None:
-        """Two can overlap, so that a slow periodic review does not cost the one before a compression."""
+    async def review(self, view: View) -> list[str]:
+        """Returns what was saved. Two can overlap, so that a slow one does not cost the one before a compression."""
+        saved: list[str] = []
         if view.prompt.end <= self._reviewed or len(self._running) >= 2:
             if self._latest:  # compress() wants what it saves
                 await self._latest.wait()
-            return
+            return saved
         self._reviewed, self._latest = view.prompt.end, (ended := anyio.Event())
         with anyio.CancelScope() as scope:
             self._running.append(scope)
             try:
-                await self._review(view)
+                await self._review(view, saved)
             except StillframeError as error:
                 self._report(Notice("review", f"the memory review failed: {error}"))
             finally:
                 self._running.remove(scope)
                 ended.set()
+        return [] if scope.cancel_called else saved
 
-    async def _review(self, view: View) -> None:
+    async def announce(self, saved: list[str]) -> None:
+        custody = self._custody
+        end = ReviewEnd(session_id=custody.key.id, profile=custody.profile.name, saved=saved)
+        for hook in custody.peers.hooks["after_review"]:
+            settings = await custody.profile.settings()
+            self._report_notice(await hook.call(end, object, settings.agent.hook_timeout))
+
+    async def _review(self, view: View, saved: list[str]) -> None:
         custody, context = self._custody, view.prompt.context
         owned = Owned(view.lease, view.setup, Head(), context)
-        prompt, saved = view.prompt, []
+        prompt = view.prompt
         for _ in range(MAX_REQUESTS):
             sources = await custody.peers.assembler(custody.profile).ask(Compare(view.setup, context.snapshot))
             settings = sources.settings
@@ -93,10 +102,6 @@ class Reviewer:
                 if not result.is_error and (outcome := orjson.loads(result.text))["changed"]:
                     self._report(MemorySaved(outcome["file"], outcome["change"]))
                     saved.append(f"{outcome['file']}: {outcome['change']}")
-        if saved:
-            end = ReviewEnd(session_id=custody.key.id, profile=custody.profile.name, saved=saved)
-            for hook in custody.peers.hooks["after_review"]:
-                self._report_notice(await hook.call(end, object, settings.agent.hook_timeout))
 
     async def _ask(self, prompt: Prompt, view: View, sources: Sources) -> AssistantMessage:
         custody = self._custody

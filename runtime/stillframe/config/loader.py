@@ -54,7 +54,7 @@ class ConfigLoader:
                 broken[blamed] = Notice("config.yaml", f"{error}. The last good configuration stays in use")
         if broken:
             notices = (*broken.values(), *settings.loaded.notices)
-            return replace(settings, loaded=replace(settings.loaded, notices=notices))
+            return replace(settings, loaded=replace(settings.loaded, notices=notices, fell_back=True))
         for path, text in texts.items():
             if text is None:
                 self._last_good.pop(path, None)
