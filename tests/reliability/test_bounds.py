@@ -14,7 +14,7 @@ from tests.support.provider import Fail, calls
 ROOT = Path(__file__).parents[2]
 HUGE = 8 * 2**30  # sparse, so it takes no disk
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30))
-DEEP = "a: " + "[" * 200_000
+DEEP = "metadata: " + "[" * 200_000
 
 CAPPED = """
 import resource, sys, anyio

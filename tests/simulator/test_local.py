@@ -117,7 +117,7 @@ async def test_the_window_is_the_configured_one(anyio_backend):
         with pytest.raises(ContextOverflowError, match="512"):
             await (await runtime.session()).send("1 " * 300)
     with pytest.raises(ConfigError, match=r"model\.context_length can be at most"):
-        await ask(gguf_path(), context_length=2**33)
+        await ask(gguf_path(), context_length=2**30)
 
 
 async def test_leaving_while_the_model_loads_stops_the_server():

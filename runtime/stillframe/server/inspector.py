@@ -6,9 +6,9 @@ from msgspec import Struct
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from stillframe_actors import drift
 from stillframe_actors.caching import cache_seconds
 from stillframe_actors.context import Context
+from stillframe_actors.drift import Drift, describe
 from stillframe_actors.events import Notice
 from stillframe_actors.messages import Compare
 from stillframe_actors.receipts import Receipt
@@ -60,7 +60,7 @@ class Layers(Struct, kw_only=True):
 
     now: float
     sources: list[Source]
-    drift: list[drift.Drift]
+    drift: list[Drift]
     notices: list[Notice]
     model: str
     snapshot: str
@@ -92,7 +92,7 @@ async def get_layers(call: Call) -> Layers:
             Source(name, texts.get(name, ""), digest(texts[name])[:12] if name in texts else None, frozen)
             for name, frozen in (dict.fromkeys(texts) | snapshot.versions).items()
         ],
-        drift=drift.describe(snapshot.sources, texts, told),
+        drift=describe(snapshot.sources, texts, told),
         notices=[call.shown(notice) for notice in sources.notices],
         model=snapshot.model.name,
         snapshot=snapshot.digest,

@@ -85,7 +85,7 @@ class SqliteEngine:
             elif self._path and not self._connections:
                 self._vet(self._path.resolve())
             connection = sqlite3.connect(
-                self._path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self._path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare(connection)
@@ -114,7 +114,7 @@ class SqliteEngine:
     def _vet(self, path: Path) -> None:
         """A writer that closes folds a crash's log into the file, and a mere reader leaves a new log behind."""
         mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", BUSY_SECONDS, uri=True)) as connection:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=BUSY_SECONDS, uri=True)) as connection:
             if self._is_empty(connection) or path.stat().st_size > CHECKED_BYTES:
                 return
             [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
