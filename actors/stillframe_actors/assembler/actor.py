@@ -50,7 +50,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
     def receive(self, message: AssemblerMessage, reply: Promise[Any]) -> None:
         match message:
             case Compare():
-                self.spawn(reply, self._gather, message.setup, message.snapshot, message.exact)
+                question = message.setup, message.snapshot.digest, message.exact
+                self.spawn_once(question, reply, self._gather, message.setup, message.snapshot, message.exact)
             case Assemble():
                 self.spawn(reply, self._assemble, message)
             case LoadSkill():

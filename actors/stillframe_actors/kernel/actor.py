@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
@@ -49,6 +49,18 @@ class Actor(ABC, Generic[M]):
         """Answer `reply` with the outcome of a child task, which is cancelled if the asker gives up."""
         self._cell.spawn(reply, work, args)
 
+    def spawn_once(
+        self, question: Hashable, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args
+    ) -> None:
+        """Like `spawn`, but equal questions that were in the mailbox together share a task, which no asker cancels.
+
+        The task starts after the last of them was sent, so none gets an answer from before it asked.
+        """
+        if (answer := self._cell.shared.get(question)) is None:
+            answer = self._cell.shared[question] = Promise()
+            self._cell.spawn(answer, work, args)
+        answer.followers += (reply,)
+
 
 class Cell:
     """The mailbox and the task of one actor. It outlives the actor's crashes."""
@@ -62,6 +74,7 @@ class Cell:
         self._room: anyio.Event | None = None
         self._scope = anyio.CancelScope()
         self.mailbox: deque[tuple[object, Promise[Any]]] = deque()
+        self.shared: dict[Hashable, Promise[Any]] = {}  # of the messages that are being handled together
         self.running = 0
         self.last_used = 0.0
         self.stopped = anyio.Event()
@@ -106,9 +119,11 @@ class Cell:
         actor._cell = self
         async with actor.lifespan(), anyio.create_task_group() as self._children:
             while self._drain(actor):
+                self.shared.clear()
                 self._make_room()
                 self._arrival = anyio.Event()
                 await self._arrival.wait()
+            self.shared.clear()
             self._children.cancel_scope.cancel()
 
     def _drain(self, actor: Actor[Any]) -> bool:

@@ -18,13 +18,14 @@ class Request(Struct, Generic[T], frozen=True):
 class Promise(Generic[T]):
     """One answer for one waiter. The first `resolve` or `fail` counts."""
 
-    __slots__ = ("_error", "_value", "_waking", "abandoned", "done", "on_done", "work")
+    __slots__ = ("_error", "_value", "_waking", "abandoned", "done", "followers", "on_done", "work")
     _value: T
 
     def __init__(self) -> None:
         self._waking: anyio.Event | None = None  # made only if someone has to wait
         self._error: BaseException | None = None
         self.done = self.abandoned = False
+        self.followers: tuple[Promise[T], ...] = ()  # they get the same answer
         self.on_done: Callable[[], None] | None = None
         self.work: anyio.TaskHandle[None] | None = None  # the task that is producing the answer
 
@@ -44,6 +45,11 @@ class Promise(Generic[T]):
             self._waking.set()
         if self.on_done:
             self.on_done()
+        for follower in self.followers:
+            if self._error is None:
+                follower.resolve(self._value)
+            else:
+                follower.fail(self._error)
         self._waking = self.on_done = self.work = None  # or they would wait in a cycle for the garbage collector
 
     async def wait(self) -> T:

@@ -16,9 +16,9 @@ class Place:
     __slots__ = ("called", "left", "scope")
 
     def __init__(self) -> None:
-        self.called = anyio.Event()
         self.scope = anyio.CancelScope()
-        self.left: anyio.Event | None = None  # made only if someone has to wait
+        self.called: anyio.Event | None = None  # both are made only if someone has to wait
+        self.left: anyio.Event | None = None
 
     def interrupt(self) -> anyio.Event:
         self.scope.cancel()
@@ -44,11 +44,12 @@ class Line:
     async def serve(self, place: Place, work: Callable[[anyio.CancelScope], Awaitable[T]]) -> T:
         try:
             if place is not self.places[0]:
+                place.called = anyio.Event()
                 await place.called.wait()
             return await work(place.scope)
         finally:
             self.places.remove(place)
             if place.left:
                 place.left.set()
-            if self.places:
+            if self.places and self.places[0].called:
                 self.places[0].called.set()
