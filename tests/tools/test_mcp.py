@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
 import anyio
@@ -88,7 +89,8 @@ async def test_a_stdio_server_is_called_and_started_again_after_it_dies(start, p
         assert "'shop' went away. The call may or may not" in await use(session, ACT, how="die")
         assert await use(session, ADD, a=1, b=1) == "2"
         os.kill(pid := pid_in(tmp_path / "pids"), signal.SIGKILL)  # between calls, so none is lost
-        await until(lambda: not alive(pid))
+        await until(lambda: not alive(pid) and len(glob(f"/proc/{pid}/task/*")) <= 1)  # any thread holds its pipes
+        await anyio.wait_all_tasks_blocked()
         assert await use(session, ADD, a=2, b=2) == "4"
         provider.script(calls((ACT, {"how": "freeze"})))
         async with anyio.create_task_group() as tasks:
