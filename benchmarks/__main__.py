@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from . import environments, report, results, runner
-from .measure import SCRATCH
+from .mock import ROOT
 from .results import Refused, Results
 from .rows import ROWS
 
@@ -73,7 +73,7 @@ def fetch_model():
 
 def run(options):
     rows = [row for row in ROWS if not options.only or row.name in options.only]
-    path = options.json or SCRATCH / ("tiny.json" if options.tiny else "results.json")
+    path = options.json or ROOT / ".cache/bench" / ("tiny.json" if options.tiny else "results.json")
     repeats = options.repeats or (1 if options.tiny else 3)
     found = begin(path, options.tiny, keep=bool(options.only))
     peers = install_peers(rows) if options.peers else {}

@@ -81,7 +81,6 @@ class Host:
 
 @contextmanager
 def hosting(options, delay, **model):
-    SCRATCH.mkdir(parents=True, exist_ok=True)
     with mock.serving(delay) as url, tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
         home = homes.write_home(Path(folder), url, model=homes.model_config(url) | model)
         command = [sys.executable, "-m", "benchmarks.hosting", "--backend", options.backend, "--host", home]

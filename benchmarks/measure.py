@@ -17,7 +17,8 @@ import anyio
 
 from . import mock
 
-SCRATCH = mock.ROOT / ".cache/bench"  # not /tmp, which may be in RAM and make a commit look free
+# Not /tmp, which may be in RAM and make a commit look free. Nor the checkout, where Hermes Agent would also run git.
+SCRATCH = Path("/var/tmp")
 
 
 def option(text):

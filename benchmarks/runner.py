@@ -60,7 +60,6 @@ def _sample(scenario, case, options, isolate):
     python = environments.python(case.peer) if case.peer else sys.executable
     command = [python, "-m", "benchmarks.measure", scenario, case.subject]
     command += [f"{name}={json.dumps(value)}" for name, value in options.items()]
-    SCRATCH.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:  # made here, so that it goes even if the child is killed
         try:
             done = subprocess.run(
