@@ -49,9 +49,7 @@ def test_a_huge_file_is_refused_by_name_without_being_read(home, provider, names
     assert [name for name in names if f"{name} is larger than the limit of 4 MiB" not in said] == []
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"), [(LAUGHS, "100,000 values"), (DEEP, "nest")], ids=["aliases", "nesting"]
-)
+@pytest.mark.parametrize(("text", "cause"), [(LAUGHS, "100,000 values"), (DEEP, "nest")], ids=["aliases", "nesting"])
 @pytest.mark.parametrize("name", ["config.yaml", "skills/one/SKILL.md"])
 def test_yaml_that_would_expand_without_end_is_refused(home, provider, name, text, cause):
     write(home / name, text if name == "config.yaml" else f"---\n{text}\n---\nBody")
