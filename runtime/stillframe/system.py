@@ -110,10 +110,10 @@ class System:
     async def erase_profile(self, profile: HomeProfile) -> None:
         self._erasing.append(profile)
         try:
-            await self.sessions.stop(lambda address: address[0] is profile)
-            await self.assemblers.stop_each([profile])
+            await self.sessions.stop(address for address in self.sessions.resident() if address[0] is profile)
+            await self.assemblers.stop([profile])
             self.toolbox.forget(profile)
-            await self.memories.stop_each([profile])
+            await self.memories.stop([profile])
             for store in self.peers.stores.all:
                 await store.erase(profile.key)
             await self.profiles.erase(profile)

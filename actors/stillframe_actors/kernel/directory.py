@@ -60,11 +60,11 @@ class Directory(Generic[K]):
         for key in [key for key, cell in self._cells.items() if cell.last_used <= before and cell.idle]:
             self._cells.pop(key).stop()
 
-    async def stop(self, where: Callable[[K], bool] = lambda key: True) -> None:
-        """Stop these actors, busy or not. They come back on demand unless the directory is closed."""
-        await self.stop_each([key for key in self._cells if where(key)])
+    def resident(self) -> list[K]:
+        return list(self._cells)
 
-    async def stop_each(self, keys: Iterable[K]) -> None:
+    async def stop(self, keys: Iterable[K]) -> None:
+        """Stop these actors, busy or not. They come back on demand unless the directory is closed."""
         cells = [self._cells.pop(key) for key in keys if key in self._cells]
         for cell in cells:
             cell.stop()

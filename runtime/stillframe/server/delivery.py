@@ -173,7 +173,7 @@ class Delivery:
         """Not by `Delete`, which would also scrub the durable store, where this session never was."""
         system, (profile, session_id) = self._call.system, self._address
         with anyio.CancelScope(shield=True):
-            await system.sessions.stop_each([self._address])
+            await system.sessions.stop([self._address])
             await system.peers.stores.ram.erase(profile.key, session_id)
 
 

@@ -53,7 +53,8 @@ async def serve(
         log.info("stopping; running turns have %g s to end", drain)
         with anyio.move_on_after(drain):
             await anext(signals)
-        await system_of(runtime).sessions.stop()  # each keeps its partial text, and its client is told
+        sessions = system_of(runtime).sessions
+        await sessions.stop(sessions.resident())  # each keeps its partial text, and its client is told
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with runtime, anyio.create_task_group() as tasks:
