@@ -141,7 +141,7 @@ class Turn:
 
     async def _begin(self) -> None:
         """Prepare the user's message, and apply the drift policy."""
-        settings, last = self._sources.settings, self._owned.head.last
+        settings = self._sources.settings
         persist = settings.persist and not self._owned.setup.transient
         if self._owned.lease.durable and not persist:
             self._owned = await self._custody.leave_disk(self._owned)
@@ -151,12 +151,15 @@ class Turn:
         self._unsent = await prepare_message(self._custody, self._send.message, context, self._sources, self._emit)
         if self._unsent is not self._send.message or self._peers.hooks["pre_llm_call"]:
             await self._custody.confirm(self._owned)  # that may have taken a while
-        policy, lifetime = settings.context.on_drift, cache_seconds(self._owned.context.snapshot.model)
-        cold = last is None or self._peers.clock.now() - last.at > lifetime
-        if self._stale and (policy == "rebuild" or (policy == "rebuild_when_cold" and cold)):
+        policy = settings.context.on_drift
+        if self._stale and (policy == "rebuild" or (policy == "rebuild_when_cold" and self._cache_is_cold())):
             await self._compress_at_threshold()  # if that is due anyway, one rebuild serves both
             if self._stale:
                 await self._refresh("drift" if policy == "rebuild" else "cold")
+
+    def _cache_is_cold(self) -> bool:
+        last = self._owned.head.last
+        return last is None or self._peers.clock.now() - last.at > cache_seconds(self._owned.context.snapshot.model)
 
     async def _start_comparing(self, owned: Owned) -> Promise[Sources]:
         return await self._peers.assembler(self._custody.profile).post(Compare(owned.setup, owned.context.snapshot))
