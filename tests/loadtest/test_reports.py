@@ -80,6 +80,6 @@ def test_the_terminal_tables_fit_80_columns_and_say_simulated(loadtest):
 def test_progress_goes_to_standard_error(loadtest, monkeypatch, variable, shown):
     monkeypatch.setenv(variable, "1")
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("stillframe.cli.loadtest.LOG_SECONDS", 0)
+    monkeypatch.setattr("stillframe.cli.loadtest_screen.LOG_SECONDS", 0)
     result = loadtest("--sessions 2 --turns 2 --json")
     assert shown in result.stderr and json.loads(result.stdout)["runs"]

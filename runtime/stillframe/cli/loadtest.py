@@ -4,21 +4,14 @@ import math
 import os
 import re
 import signal
-import textwrap
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 from click.core import ParameterSource
-from rich import box
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
 
 from stillframe_actors.errors import UsageError
 
@@ -28,10 +21,10 @@ from ..loadtest.results import Report, WorkloadReport
 from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
 from ..loadtest.targets import UNLIMITED_BLOCKS, Server
 from .common import echo_json, home_option, json_option, locate, printable, profile_option
+from .loadtest_screen import show_progress, show_report
 
 MAX_SWEEP = 64
 INTERRUPTED = 130
-LOG_SECONDS = 10
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOR_TRACES = {"trace", "capacity", "ttl", "block_tokens"}
@@ -130,7 +123,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     if flags["as_json"]:
         echo_json(report)
     else:
-        _show(report)
+        show_report(report)
     for warning in tables.warnings(report):
         click.echo(f"Note: {printable(warning)}", err=True)
     if flags["html"]:
@@ -169,7 +162,7 @@ def _replay(flags: dict[str, Any], capacities: list[float]) -> Report:
     capacities, ttls = capacities or [math.inf], [value for values in flags["ttl"] for value in values] or [math.inf]
     if len(capacities) * len(ttls) > MAX_SWEEP:
         raise UsageError(f"--capacity and --ttl make more than the limit of {MAX_SWEEP} combinations")
-    with _progress("Requests", None) as advance:
+    with show_progress("Requests", None) as advance:
         return replay(flags["trace"], capacities, ttls, flags["block_tokens"], advance)
 
 
@@ -195,14 +188,14 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
     scenarios = runs.variants(scenario) if flags["compare"] else [scenario]
     turns = scenario.total_turns * len(scenarios)
     if server and not server.loopback:
-        with _progress("Estimating", turns) as advance:
+        with show_progress("Estimating", turns) as advance:
             estimate = runs.run_all(scenarios, material, None, advance)
         _check_budget(estimate, server.budget)
     if server and "model" not in values:
         raise UsageError("--base-url needs --model, the name that the server knows it by")
     if flags["receipts"]:
         flags["receipts"].write_bytes(b"")
-    with _progress("Turns", turns) as advance:
+    with show_progress("Turns", turns) as advance:
         return runs.run_all(scenarios, material, server, advance, flags["receipts"])
 
 
@@ -228,27 +221,13 @@ def _judge(report: Report, minimum: float | None) -> None:
                 raise click.ClickException(
                     f"{run.name}: {run.turns:,} of {report.scenario.total_turns:,} turns ended well"
                 )
-    for name, rate in [(each.name, each.token_hit_rate) for each in report.runs] if minimum is not None else []:
+    if minimum is None:
+        return
+    for name, rate in [(each.name, each.token_hit_rate) for each in report.runs]:
         if rate is None:
             raise click.ClickException(f"{name}: no token hit rate was reported, so --min-hit-rate cannot be met")
-        if minimum is not None and not rate >= minimum:
+        if not rate >= minimum:
             raise click.ClickException(f"{name}: the token hit rate, {rate:.4f}, is below --min-hit-rate {minimum:g}")
-
-
-def _show(report: Report) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(printable(tables.headline(report)), soft_wrap=True)
-    for title, columns, rows in tables.tables(report):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for index, column in enumerate(columns):
-            least = len("hit rate") if index else len(column)  # the other headings wrap, to fit 80 columns
-            width = max(least, *(len(row[index]) for row in rows))
-            heading = "\n".join(textwrap.wrap(column, width, break_long_words=False))
-            table.add_column(heading, justify="right" if index else "left", min_width=width, overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        console.print(f"\n{title}", style="bold")
-        console.print(table, crop=False)
 
 
 @contextmanager
@@ -261,24 +240,3 @@ def _stop_signals() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, terminate)
-
-
-@contextmanager
-def _progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and an occasional line in a log."""
-    console = Console(stderr=True)
-    if console.is_terminal:
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, console=console, transient=True) as progress:
-            yield partial(progress.advance, progress.add_task(label, total=total))
-        return
-    done, logged = 0, time.monotonic()
-
-    def advance() -> None:
-        nonlocal done, logged
-        done += 1
-        if time.monotonic() - logged >= LOG_SECONDS:
-            logged = time.monotonic()
-            click.echo(f"{label}: {done:,}" + (f" of {total:,}" if total else ""), err=True)
-
-    yield advance
