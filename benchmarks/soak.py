@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 
 from stillframe import Runtime
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
 
 CONCURRENT = 50
 TURNS_PER_SESSION = 10

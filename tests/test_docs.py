@@ -15,7 +15,7 @@ from stillframe import Runtime
 from stillframe.server import create_app
 from stillframe.simulator import Simulator, serve
 from stillframe.testing import ScriptedModel
-from stillframe_actors.settings import Settings
+from stillframe_actors.values.settings import Settings
 from tests.server.support import listening
 
 ROOT = Path(__file__).parents[1]

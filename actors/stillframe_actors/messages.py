@@ -14,19 +14,19 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .caching import LastRequest
-from .context import Prompt, Trigger
-from .drift import Drift
-from .events import Event, Notice, Rebuilt, Reply
-from .exchange import Completion, Exchange
 from .kernel import Request
-from .profile import Profile, Target
+from .ports.profile import Profile, Target
+from .ports.store import Lease, Setup
+from .ports.tools import Toolset
 from .reentry import Caller
-from .settings import Settings
-from .snapshot import Snapshot
-from .storage import Lease, Setup
-from .tools import Toolset
-from .transcript import Injection, StoredMessage, UserMessage
+from .values.caching import LastRequest
+from .values.context import Prompt, Trigger
+from .values.drift import Drift
+from .values.events import Event, Notice, Rebuilt, Reply
+from .values.exchange import Completion, Exchange
+from .values.settings import Settings
+from .values.snapshot import Snapshot
+from .values.transcript import Injection, StoredMessage, UserMessage
 
 # ── To a session ──────────────────────────────────────────────────────────────────────────────────────
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import anyio
 
-from .clock import Clock
-from .context import Context, Prompt, Trigger
-from .errors import ConfigError
-from .events import Event, RequestFinished
-from .exchange import Completion, Exchange
-from .hooks import Hooks
 from .kernel import Ref
 from .messages import Complete, View
-from .profile import Profile
-from .receipts import Purpose
-from .settings import Limits, Settings
-from .snapshot import POLICY
-from .storage import LoggedRequest, Sent, SessionKey, Stores
-from .transport import Endpoint
+from .ports.clock import Clock
+from .ports.hooks import Hooks
+from .ports.profile import Profile
+from .ports.store import LoggedRequest, Sent, SessionKey, Stores
+from .ports.transport import Endpoint
+from .values.context import Context, Prompt, Trigger
+from .values.errors import ConfigError
+from .values.events import Event, RequestFinished
+from .values.exchange import Completion, Exchange
+from .values.receipts import Purpose
+from .values.settings import Limits, Settings
+from .values.snapshot import POLICY
 
 Observer = Callable[[SessionKey, Event], None]
 

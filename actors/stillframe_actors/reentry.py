@@ -3,8 +3,8 @@
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from .errors import UsageError
-from .profile import Profile
+from .ports.profile import Profile
+from .values.errors import UsageError
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stillframe import Runtime
 from stillframe.runtime import system_of
-from stillframe_actors.storage import SessionKey
+from stillframe_actors.ports.store import SessionKey
 
 from .. import homes, mock
 from ..workload import MESSAGE_CHARS, REPLY, SYSTEM_PROMPT, TOOLS, TURNS, Conversation, require, together

@@ -1,7 +1,9 @@
 """The names that `stillframe` exports."""
 
-from stillframe_actors.drift import Drift
-from stillframe_actors.errors import (
+from stillframe_actors.ports.store import SessionInfo
+from stillframe_actors.ports.tools import ToolContext
+from stillframe_actors.values.drift import Drift
+from stillframe_actors.values.errors import (
     ClosedError,
     CompressionError,
     ConfigError,
@@ -18,11 +20,9 @@ from stillframe_actors.errors import (
     TurnConflictError,
     UsageError,
 )
-from stillframe_actors.events import Reply
-from stillframe_actors.receipts import Receipt, Usage
-from stillframe_actors.storage import SessionInfo
-from stillframe_actors.tools import ToolContext
-from stillframe_actors.transcript import Image, Message, ToolCall
+from stillframe_actors.values.events import Reply
+from stillframe_actors.values.receipts import Receipt, Usage
+from stillframe_actors.values.transcript import Image, Message, ToolCall
 
 from .memory import Memory
 from .runtime import Runtime

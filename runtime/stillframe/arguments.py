@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import TypeVar
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.text import clean
-from stillframe_actors.transcript import Image, UserMessage
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.text import clean
+from stillframe_actors.values.transcript import Image, UserMessage
 
 T = TypeVar("T")
 

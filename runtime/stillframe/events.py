@@ -1,6 +1,6 @@
 """The events of `Session.stream()`. More kinds may be added, so ignore those that you do not know."""
 
-from stillframe_actors.events import (
+from stillframe_actors.values.events import (
     Event,
     MemorySaved,
     Notice,

@@ -9,7 +9,7 @@ import re
 import shutil
 from pathlib import Path
 
-from stillframe_actors.errors import StoreError, UsageError
+from stillframe_actors.values.errors import StoreError, UsageError
 
 DATABASE = "stillframe.db"
 

@@ -9,8 +9,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.hooks import (
+from stillframe_actors.ports.hooks import (
     Approval,
     CompressionStart,
     Hook,
@@ -21,6 +20,7 @@ from stillframe_actors.hooks import (
     ToolRequest,
     TurnStart,
 )
+from stillframe_actors.values.errors import UsageError
 
 __all__ = [
     "Approval",

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from stillframe_actors.errors import UsageError
 from stillframe_actors.kernel import Ref
 from stillframe_actors.messages import Read, Write
-from stillframe_actors.profile import MEMORY_FILES, Target
+from stillframe_actors.ports.profile import MEMORY_FILES, Target
+from stillframe_actors.values.errors import UsageError
 
 
 class Memory:

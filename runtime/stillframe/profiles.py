@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Batcher, Workers
 from stillframe_actors.memory.backends import FileMemory, RamMemory
-from stillframe_actors.profile import MEMORY_FILES, MemoryBackend
-from stillframe_actors.settings import Settings
+from stillframe_actors.ports.profile import MEMORY_FILES, MemoryBackend
+from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
 
 from . import home
 from .config.loader import FILES, ConfigLoader, Overlay

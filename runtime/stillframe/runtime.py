@@ -8,13 +8,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from stillframe_actors.clock import Clock, SystemClock
-from stillframe_actors.errors import ClosedError, UsageError
-from stillframe_actors.hooks import Hook
 from stillframe_actors.messages import Open
+from stillframe_actors.ports.clock import Clock, SystemClock
+from stillframe_actors.ports.hooks import Hook
+from stillframe_actors.ports.store import SessionInfo, Setup
+from stillframe_actors.ports.transport import Transport
 from stillframe_actors.reentry import check_outside, in_turn_of
-from stillframe_actors.storage import SessionInfo, Setup
-from stillframe_actors.transport import Transport
+from stillframe_actors.values.errors import ClosedError, UsageError
 
 from . import arguments
 from .memory import Memory
@@ -101,7 +101,7 @@ class Runtime:
         session_id = secrets.token_hex(8) if id is None else arguments.identifier(id, "the session ID")
         if instructions is not None:
             instructions = arguments.text(instructions, "instructions", system.peers.limits.message_chars)
-        folder = None if cwd is None else await system.shelf.workers.run(arguments.folder, cwd)
+        folder = None if cwd is None else await system.source_cache.workers.run(arguments.folder, cwd)
         owner = system.profiles[profile]
         message = Open(Setup(folder, instructions), create, from_own_turn=in_turn_of(owner, session_id))
         await system.sessions((owner, session_id)).ask(message)

@@ -7,14 +7,14 @@ from typing import Self
 
 import anyio
 
-from stillframe_actors.drift import Drift
-from stillframe_actors.events import Event, ReasoningDelta, Rebuilt, Reply, TextDelta
 from stillframe_actors.kernel import Promise
 from stillframe_actors.messages import Cancel, CheckDrift, Compress, Delete, Refresh, Send
-from stillframe_actors.profile import Profile
-from stillframe_actors.receipts import Receipt
+from stillframe_actors.ports.profile import Profile
 from stillframe_actors.reentry import check_reentry
-from stillframe_actors.transcript import Image, Message, as_history
+from stillframe_actors.values.drift import Drift
+from stillframe_actors.values.events import Event, ReasoningDelta, Rebuilt, Reply, TextDelta
+from stillframe_actors.values.receipts import Receipt
+from stillframe_actors.values.transcript import Image, Message, as_history
 
 from . import arguments
 from .system import System

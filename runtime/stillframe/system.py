@@ -10,25 +10,25 @@ import anyio
 from anyio.abc import TaskGroup
 
 from stillframe_actors.assembler.actor import AssemblerActor
-from stillframe_actors.assembler.shelf import Shelf
-from stillframe_actors.clock import Clock
+from stillframe_actors.assembler.source_cache import SourceCache
 from stillframe_actors.compressor.actor import CompressorActor
-from stillframe_actors.errors import ClosedError, SessionNotFoundError
-from stillframe_actors.hooks import Hook, Hooks
 from stillframe_actors.kernel import Actor, Directory, Workers
 from stillframe_actors.memory.actor import MemoryActor
 from stillframe_actors.peers import Peers
-from stillframe_actors.profile import Profile
+from stillframe_actors.ports.clock import Clock
+from stillframe_actors.ports.hooks import Hook, Hooks
+from stillframe_actors.ports.profile import Profile
+from stillframe_actors.ports.store import Dump, SessionKey, Stores
+from stillframe_actors.ports.transport import Endpoint, Transport
 from stillframe_actors.provider.actor import ProviderActor
 from stillframe_actors.session.actor import SessionActor
-from stillframe_actors.settings import Settings
-from stillframe_actors.storage import Dump, SessionKey, Stores
-from stillframe_actors.transport import Endpoint, Transport
+from stillframe_actors.values.errors import ClosedError, SessionNotFoundError
+from stillframe_actors.values.settings import Settings
 
-from . import endpoints
 from .config.loader import ConfigLoader, Overlay
+from .models import endpoints
 from .profiles import HomeProfile, Profiles
-from .store.opening import open_store
+from .store.backends import open_store
 from .tools.toolbox import RuntimeToolbox
 
 FILE_READERS = 4
@@ -51,9 +51,15 @@ class Options:
 
 class System:
     def __init__(
-        self, options: Options, profiles: Profiles, root: Settings, stores: Stores, shelf: Shelf, tasks: TaskGroup
+        self,
+        options: Options,
+        profiles: Profiles,
+        root: Settings,
+        stores: Stores,
+        source_cache: SourceCache,
+        tasks: TaskGroup,
     ) -> None:
-        self.options, self.profiles, self.shelf, self.tasks = options, profiles, shelf, tasks
+        self.options, self.profiles, self.source_cache, self.tasks = options, profiles, source_cache, tasks
         self.tool_workers = Workers("tool", root.limits.tool_threads)
         self.directories: list[Directory[Any]] = []
         self._erasing: list[Profile] = []
@@ -85,7 +91,7 @@ class System:
         return SessionActor(self.peers, self._usable(address[0]), address[1])
 
     def _assembler(self, profile: Profile) -> AssemblerActor:
-        return AssemblerActor(self.peers, self._usable(profile), self.shelf, self.toolbox)
+        return AssemblerActor(self.peers, self._usable(profile), self.source_cache, self.toolbox)
 
     def _memory(self, profile: Profile) -> MemoryActor:
         return MemoryActor(self._usable(profile))
@@ -97,7 +103,7 @@ class System:
         return profile
 
     def _provider(self, endpoint: Endpoint) -> ProviderActor:
-        model, clock, workers = self.options.model, self.options.clock, self.shelf.workers
+        model, clock, workers = self.options.model, self.options.clock, self.source_cache.workers
         connection = nullcontext(model) if model else endpoints.connect(endpoint, workers, clock)
         return ProviderActor(connection, clock, workers)
 
@@ -145,18 +151,18 @@ async def start(options: Options) -> AsyncIterator[System]:
         stack.push_async_callback(writers.close, 60)
         profiles = Profiles(options.home, _loader(options), readers, writers)
         root = await profiles[None].settings()
-        shelf = Shelf(readers, options.clock)
-        ram, _ = await stack.enter_async_context(open_store(None, None, shelf.share))
+        source_cache = SourceCache(readers, options.clock)
+        ram, _ = await stack.enter_async_context(open_store(None, None, source_cache.share))
         durable = None
         if options.home or root.sessions.store:
-            opening = open_store(options.home, root.sessions.store, shelf.share)
+            opening = open_store(options.home, root.sessions.store, source_cache.share)
             durable, profiles.database = await stack.enter_async_context(opening)
         profiles.check_memory(root)
         stores = Stores(ram, durable)
         async with anyio.create_task_group() as tasks:
             system = None
             try:
-                system = System(options, profiles, root, stores, shelf, tasks)
+                system = System(options, profiles, root, stores, source_cache, tasks)
                 stack.push_async_callback(system.tool_workers.close, 1)
                 tasks.start_soon(system.unload_idle_actors)
                 yield system

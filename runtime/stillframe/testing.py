@@ -18,9 +18,9 @@ from typing import Any
 import anyio
 import orjson
 
-from stillframe_actors.errors import ProviderError
-from stillframe_actors.transcript import ToolCall
-from stillframe_actors.transport import WireRequest, WireResponse
+from stillframe_actors.ports.transport import WireRequest, WireResponse
+from stillframe_actors.values.errors import ProviderError
+from stillframe_actors.values.transcript import ToolCall
 
 __all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "call"]
 

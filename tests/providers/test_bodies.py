@@ -7,10 +7,17 @@ from pathlib import Path
 import pytest
 
 from stillframe.simulator import Answer, Call
-from stillframe_actors.context import Context, Frame
 from stillframe_actors.provider.dialects import encode
-from stillframe_actors.snapshot import ModelSpec, Snapshot, ToolSpec
-from stillframe_actors.transcript import AssistantMessage, Injection, ToolCall, ToolResult, ToolResults, UserMessage
+from stillframe_actors.values.context import Context, Frame
+from stillframe_actors.values.snapshot import ModelSpec, Snapshot, ToolSpec
+from stillframe_actors.values.transcript import (
+    AssistantMessage,
+    Injection,
+    ToolCall,
+    ToolResult,
+    ToolResults,
+    UserMessage,
+)
 from tests.providers.oracles import PARAMETERS, fits
 from tests.providers.wire import (
     CHAT,

@@ -8,7 +8,7 @@ import pytest
 
 from stillframe import Image, Runtime
 from stillframe.simulator import Simulator, SimulatorOptions
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
 
 CHAT, MESSAGES, RESPONSES = "chat_completions", "anthropic_messages", "responses"
 CLAUDE, GPT = "claude-opus-5-5", "gpt-6.2-sol"

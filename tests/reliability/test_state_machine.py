@@ -17,8 +17,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from stillframe import CompressionError, MemoryWriteError, Runtime, StillframeError, SupersededError
 from stillframe.runtime import system_of
 from stillframe.testing import ManualClock
-from stillframe_actors.errors import ActorCrashedError
-from stillframe_actors.transport import Endpoint
+from stillframe_actors.ports.transport import Endpoint
+from stillframe_actors.values.errors import ActorCrashedError
 from tests.reliability.world import Expected, World, facts, tokens
 from tests.support.files import files_holding, write
 

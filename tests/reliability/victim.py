@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from stillframe import Runtime
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
 from tests.support.provider import Request
 
 SESSIONS = [(profile, f"s{number}") for profile in ("alice", "bob") for number in range(4)]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
 from tests.support.provider import Request
 
 TOKEN = re.compile(r"<(\w+)/(\w+)#\d+>")

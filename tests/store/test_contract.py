@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from stillframe import MemoryWriteError, SessionNotFoundError, StoreError, SupersededError, TurnConflictError, hooks
 from stillframe.runtime import system_of
-from stillframe_actors.storage import SessionKey, Setup
+from stillframe_actors.ports.store import SessionKey, Setup
 from tests.support.provider import calls, until
 
 AWKWARD = 'it\'s {a} 100% "?" %s \\ \0 東京 🙂'

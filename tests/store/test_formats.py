@@ -14,7 +14,7 @@ from stillframe.store.copying import copy_home
 from stillframe.store.engine import SCHEMA_VERSION
 from stillframe.store.sqlite_schema import SCHEMA
 from stillframe.testing import ScriptedModel
-from stillframe_actors.transcript import injections
+from stillframe_actors.values.transcript import injections
 from tests.store.formats.make import FOLDER, PICTURE, ZOE
 from tests.store.test_contract import search
 from tests.support.files import files_holding

@@ -9,22 +9,22 @@ from typing import Any, assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..errors import SourceError
-from ..events import Notice
-from ..hooks import Inject, MemoryQuery
 from ..kernel import Actor, Promise
 from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, Sources
 from ..peers import Peers
-from ..profile import DELIMITER, MEMORY_FILES, Profile, char_limit
-from ..settings import Settings
-from ..snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, SKILLS, TOOLS, ModelSpec, Snapshot
-from ..storage import Setup
-from ..text import clean
-from ..tools import Toolbox
-from ..transcript import Injection
+from ..ports.hooks import Inject, MemoryQuery
+from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, char_limit
+from ..ports.store import Setup
+from ..ports.tools import Toolbox
+from ..values.errors import SourceError
+from ..values.events import Notice
+from ..values.settings import Settings
+from ..values.snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, SKILLS, TOOLS, ModelSpec, Snapshot
+from ..values.text import clean
+from ..values.transcript import Injection
 from . import documents, prompt, skills
 from .documents import Document
-from .shelf import LAG_SECONDS, Reading, Shelf
+from .source_cache import LAG_SECONDS, Reading, SourceCache
 
 log = logging.getLogger("stillframe")
 
@@ -39,8 +39,8 @@ class _Watched(Struct, frozen=True):
 
 
 class AssemblerActor(Actor[AssemblerMessage]):
-    def __init__(self, peers: Peers, profile: Profile, shelf: Shelf, toolbox: Toolbox) -> None:
-        self._peers, self._profile, self._shelf, self._toolbox = peers, profile, shelf, toolbox
+    def __init__(self, peers: Peers, profile: Profile, source_cache: SourceCache, toolbox: Toolbox) -> None:
+        self._peers, self._profile, self._source_cache, self._toolbox = peers, profile, source_cache, toolbox
         self._folders = tuple(map(str, profile.folders))  # paths cost too much to join and hash at every turn
         self._watched: _Watched | None = None
         self._catalogue: tuple[object, skills.Catalogue] | None = None
@@ -57,7 +57,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
             case LoadSkill():
                 self.spawn(reply, self._load_skill, message)
             case FindRules():
-                self.spawn(reply, self._shelf.workers.run, documents.find_rules, message.cwd, message.paths)
+                self.spawn(reply, self._source_cache.workers.run, documents.find_rules, message.cwd, message.paths)
             case _:
                 assert_never(message)
 
@@ -65,7 +65,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         sources = await self._gather(message.setup, message.previous, exact=True)
         today = date.fromtimestamp(self._peers.clock.now())
         snapshot = prompt.freeze(sources.texts, _model(sources.settings, message.setup), sources.tools.specs, today)
-        return self._shelf.share(snapshot), sources
+        return self._source_cache.share(snapshot), sources
 
     async def _gather(self, setup: Setup, frozen: Snapshot | None, exact: bool) -> Sources:
         watched = await self._watch()
@@ -100,7 +100,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         """One batched look at the files' stamps. Only if they moved is anything opened."""
         profile, known = self._profile, self._watched
         paths = known.paths if known else profile.watched(await profile.settings())
-        stamps = profile.revision, await self._shelf.stamps(paths)
+        stamps = profile.revision, await self._source_cache.stamps(paths)
         known = self._watched  # another turn may have read them meanwhile
         unchanged = known if known and (known.paths, known.stamps) == (paths, stamps) else None
         if unchanged and profile.memory_in_files(unchanged.settings):
@@ -136,7 +136,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         roots += [(skills.scan, f"{own}/skills") for own in folders]
         souls: list[Reading] = [(documents.read_soul, (folder, limit)) for folder in folders]
         project: list[Reading] = [(documents.read_project, (cwd, limit))] if cwd else []
-        found = await self._shelf.read(roots + souls + project, exact)
+        found = await self._source_cache.read(roots + souls + project, exact)
         rules = found.pop() if project else ()
         scans, soul = found[: len(roots)], list(filter(None, found[len(roots) :]))[-1:]
         made_from = scans, settings.skills.disabled  # an unchanged scan is the same object, so this is cheap
@@ -167,7 +167,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         if skill is None:
             return None
         variables = {"HERMES_SKILL_DIR": skill.folder, "HERMES_SESSION_ID": message.session_id}
-        return await self._shelf.workers.run(
+        return await self._source_cache.workers.run(
             skills.load, skill, message.file_path, variables if settings.skills.template_vars else {}
         )
 

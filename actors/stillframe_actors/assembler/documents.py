@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..errors import SourceError
-from ..events import Notice
-from ..files import read_text
-from ..snapshot import SOUL
-from ..text import clean, shorten
-from ..transcript import Injection
+from ..ports.files import read_text
+from ..values.errors import SourceError
+from ..values.events import Notice
+from ..values.snapshot import SOUL
+from ..values.text import clean, shorten
+from ..values.transcript import Injection
 
 NESTED_CHARS = 16_000
 

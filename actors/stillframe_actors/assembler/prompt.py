@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from datetime import date
 
-from ..settings import MemorySettings
-from ..snapshot import (
+from ..values.settings import MemorySettings
+from ..values.snapshot import (
     EXTERNAL,
     INSTRUCTIONS,
     MEMORY,

@@ -11,12 +11,12 @@ from typing import Any
 import orjson
 from msgspec import Struct
 
-from ..errors import SourceError
-from ..events import Notice
-from ..files import parse_yaml, read_text, stamp
-from ..snapshot import SKILLS
-from ..text import clean, shorten
-from ..transcript import Injection
+from ..ports.files import parse_yaml, read_text, stamp
+from ..values.errors import SourceError
+from ..values.events import Notice
+from ..values.snapshot import SKILLS
+from ..values.text import clean, shorten
+from ..values.transcript import Injection
 from .documents import FRONT_MATTER
 
 DESCRIPTION_CHARS = 200

@@ -6,20 +6,20 @@ from weakref import WeakValueDictionary
 import anyio
 from msgspec.structs import replace
 
-from ..context import Prompt, Trigger
-from ..errors import CompressionError, NothingToSummariseError, ProviderError
-from ..events import Notice, Rebuilt
-from ..exchange import Completion
-from ..hooks import CompressionStart
 from ..kernel import Actor, Promise, Ref
 from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, View
 from ..peers import Peers, forced_rebuild
-from ..profile import Profile
+from ..ports.hooks import CompressionStart
+from ..ports.profile import Profile
+from ..ports.store import SessionKey
 from ..reentry import Caller, enter_turn
-from ..settings import Settings
-from ..storage import SessionKey
-from ..text import estimate_tokens
-from ..transcript import Injection, as_history, weigh
+from ..values.context import Prompt, Trigger
+from ..values.errors import CompressionError, NothingToSummariseError, ProviderError
+from ..values.events import Notice, Rebuilt
+from ..values.exchange import Completion
+from ..values.settings import Settings
+from ..values.text import estimate_tokens
+from ..values.transcript import Injection, as_history, weigh
 from .plan import Plan, plan
 from .summary import summarise
 

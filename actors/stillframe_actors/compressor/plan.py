@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from ..events import Notice
 from ..messages import Compress, View
-from ..settings import Settings
-from ..text import estimate_tokens
-from ..transcript import Injection, StoredMessage, ToolResults, UserMessage, ends_turn, injections, weigh
+from ..values.events import Notice
+from ..values.settings import Settings
+from ..values.text import estimate_tokens
+from ..values.transcript import Injection, StoredMessage, ToolResults, UserMessage, ends_turn, injections, weigh
 
 TAIL_SHARE = 0.4  # of the room between the system prompt and the threshold
 CARRY_SHARE = 0.25  # likewise, for loaded skills and nested rules

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import accumulate
 
-from ..context import Context, Prompt
-from ..errors import CompressionError, ContextOverflowError
-from ..exchange import Completion
 from ..messages import View
-from ..text import estimate_tokens
-from ..transcript import Injection, StoredMessage, UserMessage, as_history
+from ..values.context import Context, Prompt
+from ..values.errors import CompressionError, ContextOverflowError
+from ..values.exchange import Completion
+from ..values.text import estimate_tokens
+from ..values.transcript import Injection, StoredMessage, UserMessage, as_history
 
 SMALLEST_PIECE_TOKENS = 128
 

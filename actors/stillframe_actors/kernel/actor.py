@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from ..errors import ActorCrashedError, ClosedError, StillframeError
+from ..values.errors import ActorCrashedError, ClosedError, StillframeError
 from .promise import Promise
 
 M = TypeVar("M")

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from anyio.abc import TaskGroup
 
-from ..errors import ClosedError, OverloadedError
+from ..values.errors import ClosedError, OverloadedError
 from .actor import Actor, Cell, MailboxStatistics
 from .promise import Promise, Request
 

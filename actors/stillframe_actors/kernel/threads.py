@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple
 import anyio
 from anyio.lowlevel import cancel_shielded_checkpoint, current_token
 
-from ..errors import ClosedError
+from ..values.errors import ClosedError
 from .promise import Promise
 
 T = TypeVar("T")

@@ -4,12 +4,12 @@ from typing import Any, assert_never
 
 import anyio
 
-from ..errors import MemoryWriteError, SourceError
 from ..kernel import Actor, Promise
 from ..messages import MemoryMessage, Read, Write, Written
-from ..profile import DELIMITER, MEMORY_FILES, Profile, Target, char_limit
-from ..settings import MemorySettings
-from ..text import clean
+from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, Target, char_limit
+from ..values.errors import MemoryWriteError, SourceError
+from ..values.settings import MemorySettings
+from ..values.text import clean
 from . import entries
 from .entries import Entries
 

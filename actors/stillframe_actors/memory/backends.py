@@ -7,11 +7,11 @@ from pathlib import Path
 
 import anyio
 
-from ..errors import MemoryWriteError
-from ..files import read_text
 from ..kernel import Workers
-from ..profile import MEMORY_FILES, Target
-from ..text import digest
+from ..ports.files import read_text
+from ..ports.profile import MEMORY_FILES, Target
+from ..values.errors import MemoryWriteError
+from ..values.text import digest
 
 LOCK_SECONDS = 30
 

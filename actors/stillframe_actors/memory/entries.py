@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 
-from ..errors import MemoryWriteError
-from ..profile import DELIMITER
+from ..ports.profile import DELIMITER
+from ..values.errors import MemoryWriteError
 
 _DELIMITER_LINE = re.compile(r"^(?:[^\S\n]|\ufeff)*§[^\S\n]*$", re.MULTILINE)
 # It opens a block in the prompt of Hermes, which reads these files too.

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from ..clock import Clock
-from ..errors import ProviderError
-from ..exchange import Attempt, Completion
 from ..kernel import Actor, Promise, Workers
 from ..messages import Complete, ProviderMessage
-from ..snapshot import ModelSpec
-from ..transport import Transport, WireRequest
+from ..ports.clock import Clock
+from ..ports.transport import Transport, WireRequest
+from ..values.errors import ProviderError
+from ..values.exchange import Attempt, Completion
+from ..values.snapshot import ModelSpec
 from . import faults, prices
 from .admission import Admission
-from .dialect import Decoder
+from .cold_start import ColdStart
 from .dialects import DIALECTS
+from .dialects.base import Decoder
 from .reading import read_reply
-from .warmth import Warmth
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -52,7 +52,7 @@ class ProviderActor(Actor[ProviderMessage]):
     def __init__(self, connection: AbstractAsyncContextManager[Transport], clock: Clock, workers: Workers) -> None:
         self._connection, self._clock, self._workers = connection, clock, workers
         self._admission = Admission()
-        self._warmth = Warmth(clock)
+        self._cold_start = ColdStart(clock)
         self._prices: dict[str, _Price] = {}
 
     @asynccontextmanager
@@ -69,7 +69,7 @@ class ProviderActor(Actor[ProviderMessage]):
         exchange.prompt, retries = message.prompt, 0
         while True:
             decoder = dialect.decoder(snapshot.model, exchange)
-            claimed = await self._warmth.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
+            claimed = await self._cold_start.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
             try:
                 return await self._attempt(message, decoder, claimed)
             except ProviderError as error:
@@ -80,7 +80,7 @@ class ProviderActor(Actor[ProviderMessage]):
                 if wait is None or decoder.shown or retries >= settings.agent.api_max_retries:
                     raise
             finally:
-                self._warmth.release(claimed)
+                self._cold_start.release(claimed)
             retries += 1
             await self._clock.sleep(wait)
 
@@ -90,8 +90,8 @@ class ProviderActor(Actor[ProviderMessage]):
 
         def on_start() -> None:
             attempt.first_token_seconds = clock.now() - attempt.at
-            self._warmth.readable(snapshot, attempt.at)
-            self._warmth.release(claimed)
+            self._cold_start.readable(snapshot, attempt.at)
+            self._cold_start.release(claimed)
 
         await self._admission.enter(message.profile, message.settings.model.max_concurrency)
         exchange.text.clear()

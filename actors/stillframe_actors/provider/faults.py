@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import orjson
 
-from ..errors import ContextOverflowError, ProviderError
-from ..settings import ModelSettings
+from ..values.errors import ContextOverflowError, ProviderError
+from ..values.settings import ModelSettings
 
 MAX_WAIT_SECONDS = 60
 MAX_MESSAGE_CHARS = 600

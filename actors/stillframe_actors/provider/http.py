@@ -20,8 +20,8 @@ import httpcore
 import httpx
 from httpcore import AsyncConnectionInterface as Connection
 
-from ..errors import ConfigError, ProviderError
-from ..transport import WireRequest, WireResponse
+from ..ports.transport import WireRequest, WireResponse
+from ..values.errors import ConfigError, ProviderError
 
 KEEP_ALIVE_SECONDS = 60
 

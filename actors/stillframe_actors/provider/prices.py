@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from ..caching import cache_seconds
-from ..receipts import Usage
-from ..snapshot import ModelSpec
+from ..values.caching import cache_seconds
+from ..values.receipts import Usage
+from ..values.snapshot import ModelSpec
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo

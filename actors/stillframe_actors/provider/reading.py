@@ -6,11 +6,11 @@ from collections.abc import Callable
 import anyio
 from anyio.lowlevel import current_token
 
-from ..errors import ProviderError
-from ..exchange import Attempt, Completion
-from ..transport import Transport, WireRequest, WireResponse
+from ..ports.transport import Transport, WireRequest, WireResponse
+from ..values.errors import ProviderError
+from ..values.exchange import Attempt, Completion
 from . import faults
-from .dialect import Decoder
+from .dialects.base import Decoder
 from .sse import EventSplitter
 
 MAX_ERROR_BYTES = 64 * 1024

@@ -1,6 +1,6 @@
 """Server-sent events, split as bytes: splitting decoded text would also break lines at U+2028, inside JSON."""
 
-from ..errors import ProviderError
+from ..values.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 

@@ -12,14 +12,14 @@ import anyio
 import orjson
 from msgspec.structs import replace
 
-from ..errors import ToolError
-from ..events import Event, Notice, ToolFinished, ToolStarted
-from ..hooks import Approval, ToolRequest, pass_on_if_real
 from ..messages import FindRules, Sources
-from ..text import clean, shorten
-from ..tools import Invocation, Tool, ToolContext, ToolOutput
-from ..transcript import AssistantMessage, Injection, ToolCall, ToolResult, ToolResults
-from .custody import Custody, Owned
+from ..ports.hooks import Approval, ToolRequest, pass_on_if_real
+from ..ports.tools import Invocation, Tool, ToolContext, ToolOutput
+from ..values.errors import ToolError
+from ..values.events import Event, Notice, ToolFinished, ToolStarted
+from ..values.text import clean, shorten
+from ..values.transcript import AssistantMessage, Injection, ToolCall, ToolResult, ToolResults
+from .ownership import Owned, Ownership
 
 PARALLEL_CALLS = 64
 PATHS_PER_CALL = 1000
@@ -35,7 +35,7 @@ log = logging.getLogger("stillframe")
 class ToolCalls:
     def __init__(
         self,
-        custody: Custody,
+        ownership: Ownership,
         owned: Owned,
         sources: Sources,
         calls: tuple[ToolCall, ...],
@@ -43,7 +43,7 @@ class ToolCalls:
         only: str | None = None,
     ) -> None:
         """With `only`, every other tool is refused."""
-        self._custody, self._owned, self._sources = custody, owned, sources
+        self._ownership, self._owned, self._sources = ownership, owned, sources
         self._calls, self._emit, self._only = calls, emit, only
         self._outputs = [INTERRUPTED] * len(calls)
         self._spare = sources.settings.window  # in characters, for results that are longer than their share
@@ -57,7 +57,7 @@ class ToolCalls:
         )
 
     async def run(self, deps: object) -> None:
-        context = tool_context(self._custody, self._owned, deps)
+        context = tool_context(self._ownership, self._owned, deps)
         for first in range(0, len(self._calls), PARALLEL_CALLS):
             async with anyio.create_task_group() as tasks:
                 for index in range(first, min(first + PARALLEL_CALLS, len(self._calls))):
@@ -68,13 +68,13 @@ class ToolCalls:
     async def _run_one(self, index: int, context: ToolContext[Any]) -> None:
         call, settings = self._calls[index], self._sources.settings
         # A quarter of the window at most, so that one result cannot fill it.
-        limit = min(self._custody.peers.limits.tool_result_chars, settings.window)
+        limit = min(self._ownership.peers.limits.tool_result_chars, settings.window)
         self._emit(ToolStarted(call.id, call.name, call.arguments))
         try:
             tool = self._find(call.name)
             approved = await self._approve(call, tool, context)
             snapshot = self._owned.context.snapshot
-            invocation = Invocation(context, self._custody.profile, settings, snapshot, limit, approved)
+            invocation = Invocation(context, self._ownership.profile, settings, snapshot, limit, approved)
             output = ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
             with anyio.move_on_after(settings.agent.tool_timeout):
                 output = await tool.run(call.arguments, invocation)
@@ -113,7 +113,7 @@ class ToolCalls:
         approved = False
         sensitive = tool.needs_approval(self._sources.settings)
         request = ToolRequest(context=context, name=call.name, arguments=call.arguments, sensitive=sensitive)
-        for hook in self._custody.peers.hooks["approve_tool"]:
+        for hook in self._ownership.peers.hooks["approve_tool"]:
             match await hook.call(request, Approval, None):
                 case Notice() as failure:
                     self._emit(failure)
@@ -127,7 +127,7 @@ class ToolCalls:
     async def _attach_rules(self, cwd: str) -> None:
         """Give each nested context file to the first call that touched its folder."""
         delivered = set(self._owned.context.delivered)
-        assembler = self._custody.peers.assembler(self._custody.profile)
+        assembler = self._ownership.peers.assembler(self._ownership.profile)
         for index, call in enumerate(self._calls):
             paths = touched_paths(call.arguments)
             for found in await assembler.ask(FindRules(cwd, paths)) if paths else ():
@@ -139,9 +139,9 @@ class ToolCalls:
                     self._outputs[index] = replace(output, injected=(*output.injected, found))
 
 
-def tool_context(custody: Custody, owned: Owned, deps: object) -> ToolContext[Any]:
+def tool_context(ownership: Ownership, owned: Owned, deps: object) -> ToolContext[Any]:
     cwd = Path(owned.setup.cwd) if owned.setup.cwd else None
-    return ToolContext(deps=deps, session_id=custody.key.id, profile=custody.profile.name, cwd=cwd)
+    return ToolContext(deps=deps, session_id=ownership.key.id, profile=ownership.profile.name, cwd=cwd)
 
 
 def touched_paths(arguments: str) -> tuple[str, ...]:

@@ -3,17 +3,17 @@
 import anyio
 import orjson
 
-from ..context import Prompt
-from ..errors import StillframeError
-from ..events import Event, MemorySaved, Notice
-from ..hooks import ReviewEnd
 from ..messages import Compare, Sources, View
 from ..peers import forced_rebuild
-from ..settings import Settings
-from ..storage import Head, Setup
-from ..transcript import AssistantMessage, UserMessage
+from ..ports.hooks import ReviewEnd
+from ..ports.store import Head, Setup
+from ..values.context import Prompt
+from ..values.errors import StillframeError
+from ..values.events import Event, MemorySaved, Notice
+from ..values.settings import Settings
+from ..values.transcript import AssistantMessage, UserMessage
 from .calls import ToolCalls, with_unique_ids
-from .custody import Custody, Owned
+from .ownership import Owned, Ownership
 
 MAX_REQUESTS = 4
 MAX_NEWS = 50
@@ -33,10 +33,10 @@ def reviews_allowed(settings: Settings, setup: Setup) -> bool:
 
 
 class Reviewer:
-    __slots__ = ("_custody", "_latest", "_news", "_reviewed", "_running")
+    __slots__ = ("_latest", "_news", "_ownership", "_reviewed", "_running")
 
-    def __init__(self, custody: Custody) -> None:
-        self._custody = custody
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership = ownership
         self._news: list[Event] = []
         self._reviewed = 0  # a review has started on the messages before this one
         self._latest: anyio.Event | None = None  # set when that review ends
@@ -72,18 +72,18 @@ class Reviewer:
         return [] if scope.cancel_called else saved
 
     async def announce(self, saved: list[str]) -> None:
-        custody = self._custody
-        end = ReviewEnd(session_id=custody.key.id, profile=custody.profile.name, saved=saved)
-        for hook in custody.peers.hooks["after_review"]:
-            settings = await custody.profile.settings()
+        ownership = self._ownership
+        end = ReviewEnd(session_id=ownership.key.id, profile=ownership.profile.name, saved=saved)
+        for hook in ownership.peers.hooks["after_review"]:
+            settings = await ownership.profile.settings()
             self._report_notice(await hook.call(end, object, settings.agent.hook_timeout))
 
     async def _review(self, view: View, saved: list[str]) -> None:
-        custody, context = self._custody, view.prompt.context
+        ownership, context = self._ownership, view.prompt.context
         owned = Owned(view.lease, view.setup, Head(), context)
         prompt = view.prompt
         for _ in range(MAX_REQUESTS):
-            sources = await custody.peers.assembler(custody.profile).ask(Compare(view.setup, context.snapshot))
+            sources = await ownership.peers.assembler(ownership.profile).ask(Compare(view.setup, context.snapshot))
             settings = sources.settings
             if not reviews_allowed(settings, view.setup) or forced_rebuild(context, settings):
                 break
@@ -95,7 +95,7 @@ class Reviewer:
             message = await self._ask(prompt, view, sources)
             if not message.tool_calls:
                 break
-            calls = ToolCalls(custody, owned, sources, message.tool_calls, self._report_notice, only="memory")
+            calls = ToolCalls(ownership, owned, sources, message.tool_calls, self._report_notice, only="memory")
             await calls.run(deps=None)
             prompt = prompt.then(message, calls.results())
             for result in calls.results().results:
@@ -104,9 +104,9 @@ class Reviewer:
                     saved.append(f"{outcome['file']}: {outcome['change']}")
 
     async def _ask(self, prompt: Prompt, view: View, sources: Sources) -> AssistantMessage:
-        custody = self._custody
-        completion = await custody.peers.ask_aside(
-            "review", prompt, view, sources.settings, custody.profile, custody.key.id
+        ownership = self._ownership
+        completion = await ownership.peers.ask_aside(
+            "review", prompt, view, sources.settings, ownership.profile, ownership.key.id
         )
         earlier = (m for m in prompt.extra if isinstance(m, AssistantMessage))
         used = prompt.context.call_ids | {call.id for message in earlier for call in message.tool_calls}

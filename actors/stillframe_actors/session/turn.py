@@ -11,29 +11,29 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from .. import drift
-from ..caching import LastRequest, cache_seconds
-from ..context import Trigger
-from ..errors import (
+from ..kernel import Promise
+from ..messages import Compare, Compress, Refresh, Send, Sources, View
+from ..peers import forced_rebuild
+from ..ports.store import Head, LoggedRequest, Sent, TurnRecord
+from ..reentry import Caller, enter_turn
+from ..values import drift
+from ..values.caching import LastRequest, cache_seconds
+from ..values.context import Trigger
+from ..values.errors import (
     CompressionError,
     ContextOverflowError,
     NothingToSummariseError,
     StillframeError,
     TurnConflictError,
 )
-from ..events import Event, Notice, Reply, RequestFinished, StopReason, TurnFinished
-from ..exchange import Completion, Exchange
-from ..kernel import Promise
-from ..messages import Compare, Compress, Refresh, Send, Sources, View
-from ..peers import forced_rebuild
-from ..receipts import Receipt, total_usage
-from ..reentry import Caller, enter_turn
-from ..storage import Head, LoggedRequest, Sent, TurnRecord
-from ..text import digest
-from ..transcript import AssistantMessage, Injection, StoredMessage, UserMessage, weigh
+from ..values.events import Event, Notice, Reply, RequestFinished, StopReason, TurnFinished
+from ..values.exchange import Completion, Exchange
+from ..values.receipts import Receipt, total_usage
+from ..values.text import digest
+from ..values.transcript import AssistantMessage, Injection, StoredMessage, UserMessage, weigh
 from .calls import ToolCalls, tool_context, with_unique_ids
-from .custody import Custody, Owned
-from .opening import prepare_message
+from .injections import prepare_message
+from .ownership import Owned, Ownership
 from .review import reviews_allowed
 
 OVERFLOW_ATTEMPTS = 3
@@ -55,8 +55,8 @@ class Turn:
     _owned: Owned
     _sources: Sources
 
-    def __init__(self, custody: Custody, send: Send, backoff: Backoff, news: list[Event]) -> None:
-        self._custody, self._peers, self._send, self._backoff = custody, custody.peers, send, backoff
+    def __init__(self, ownership: Ownership, send: Send, backoff: Backoff, news: list[Event]) -> None:
+        self._ownership, self._peers, self._send, self._backoff = ownership, ownership.peers, send, backoff
         self._unsent: UserMessage | None = None  # the user's message, until it is committed
         self._exchange: Exchange | None = None  # the request whose output is not yet committed
         self._calls: ToolCalls | None = None  # the tool calls whose results are not yet committed
@@ -74,12 +74,12 @@ class Turn:
 
     async def run(self, scope: anyio.CancelScope) -> Reply:
         """Cancelling `scope` gives an interrupted reply."""
-        caller = Caller(self._custody.profile, self._custody.key.id)
+        caller = Caller(self._ownership.profile, self._ownership.key.id)
         enter_turn(caller, self._send.callers)
         reply = None
         try:
             with scope:
-                async with self._custody.gate:
+                async with self._ownership.gate:
                     comparison = await self._own()
                     if not (reply := await self._recall()):
                         await self._converse_or_salvage(comparison)
@@ -88,7 +88,7 @@ class Turn:
         finished = TurnFinished(reply or self._reply())
         self._emit(finished)
         if not reply:
-            self._peers.observe(self._custody.key, finished)
+            self._peers.observe(self._ownership.key, finished)
         return finished.reply
 
     def due_for_review(self) -> View | None:
@@ -98,15 +98,15 @@ class Turn:
 
     async def _own(self) -> Promise[Sources]:
         """Check the epoch and start comparing the sources. Each waits for a thread, so they overlap if they can."""
-        known = self._custody.owned
+        known = self._ownership.owned
         early = known and await self._start_comparing(known)
-        self._owned = await self._custody.own()
+        self._owned = await self._ownership.own()
         return early if early and self._owned is known else await self._start_comparing(self._owned)
 
     async def _recall(self) -> Reply | None:
         """The reply to an earlier turn with the same ID. A retry waits in line, so that turn has ended."""
         turn_id, lease = self._send.turn_id, self._owned.lease
-        record = await self._custody.store(lease).turn(lease, turn_id) if turn_id else None
+        record = await self._ownership.store(lease).turn(lease, turn_id) if turn_id else None
         if record and record.digest != self._digest():
             raise TurnConflictError(f"turn_id {turn_id!r} was already used for another message")
         return record.reply if record else None
@@ -119,7 +119,7 @@ class Turn:
             with anyio.CancelScope(shield=True):
                 await self._salvage()
             if isinstance(error, Exception) and not isinstance(error, StillframeError):
-                self._custody.owned = None  # a crash: trust only the store from here
+                self._ownership.owned = None  # a crash: trust only the store from here
             raise
 
     async def _converse(self) -> None:
@@ -132,7 +132,7 @@ class Turn:
                 await self._finish(message, completion.stop)
                 return
             await self._commit(message)
-            self._calls = ToolCalls(self._custody, self._owned, self._sources, message.tool_calls, self._emit)
+            self._calls = ToolCalls(self._ownership, self._owned, self._sources, message.tool_calls, self._emit)
             await self._calls.run(self._send.deps)
             await self._commit(self._calls.results())
             await self._compare()
@@ -144,13 +144,13 @@ class Turn:
         settings = self._sources.settings
         persist = settings.persist and not self._owned.setup.transient
         if self._owned.lease.durable and not persist:
-            self._owned = await self._custody.leave_disk(self._owned)
+            self._owned = await self._ownership.leave_disk(self._owned)
         elif persist and self._peers.stores.durable and not self._owned.lease.durable:
             self._emit(Notice("sessions", "storing was off for this session, so it stays in RAM; start a new one"))
-        context = tool_context(self._custody, self._owned, self._send.deps)
-        self._unsent = await prepare_message(self._custody, self._send.message, context, self._sources, self._emit)
+        context = tool_context(self._ownership, self._owned, self._send.deps)
+        self._unsent = await prepare_message(self._ownership, self._send.message, context, self._sources, self._emit)
         if self._unsent is not self._send.message or self._peers.hooks["pre_llm_call"]:
-            await self._custody.confirm(self._owned)  # that may have taken a while
+            await self._ownership.confirm(self._owned)  # that may have taken a while
         policy = settings.context.on_drift
         if self._stale and (policy == "rebuild" or (policy == "rebuild_when_cold" and self._cache_is_cold())):
             await self._compress_at_threshold()  # if that is due anyway, one rebuild serves both
@@ -162,7 +162,7 @@ class Turn:
         return last is None or self._peers.clock.now() - last.at > cache_seconds(self._owned.context.snapshot.model)
 
     async def _start_comparing(self, owned: Owned) -> Promise[Sources]:
-        return await self._peers.assembler(self._custody.profile).post(Compare(owned.setup, owned.context.snapshot))
+        return await self._peers.assembler(self._ownership.profile).post(Compare(owned.setup, owned.context.snapshot))
 
     async def _compare(self, started: Promise[Sources] | None = None) -> None:
         self._sources = await (started or await self._start_comparing(self._owned)).wait()
@@ -182,7 +182,7 @@ class Turn:
                 if not settings.compression.enabled or self._fills_window():
                     raise
                 try:
-                    await self._rebuild(Compress(self._custody.profile, self._custody.key.id, "overflow", pressure))
+                    await self._rebuild(Compress(self._ownership.profile, self._ownership.key.id, "overflow", pressure))
                 except CompressionError as failure:
                     raise ContextOverflowError(f"{overflow} ({failure})", status=overflow.status) from failure
         return await self._request()
@@ -195,30 +195,30 @@ class Turn:
         if self._fills_window():
             return
         try:
-            await self._rebuild(Compress(self._custody.profile, self._custody.key.id, "threshold"))
+            await self._rebuild(Compress(self._ownership.profile, self._ownership.key.id, "threshold"))
             self._backoff.failures = 0
         except CompressionError as failure:
             if not isinstance(failure, NothingToSummariseError):
                 self._backoff.fail(self._peers.clock.now())
             self._emit(Notice("compression", str(failure)))
-            await self._custody.confirm(self._owned)
+            await self._ownership.confirm(self._owned)
 
     def _fills_window(self) -> bool:
         """No summary could make room for such a message, so it must not cost the session its history."""
         return self._unsent is not None and weigh(self._unsent) > self._sources.settings.window
 
     async def _refresh(self, trigger: Trigger) -> None:
-        await self._rebuild(Refresh(self._custody.profile, self._custody.key.id, trigger))
+        await self._rebuild(Refresh(self._ownership.profile, self._ownership.key.id, trigger))
 
     async def _rebuild(self, message: Refresh | Compress) -> None:
         """No request or tool call is open here, so the gate can open for the compressor's `Rebuild`."""
-        self._custody.gate.release()
+        self._ownership.gate.release()
         try:
             rebuilt = await self._peers.compressor.ask(message)
         finally:
             with anyio.CancelScope(shield=True):
-                await self._custody.gate.acquire()
-        await self._custody.confirm(self._owned)
+                await self._ownership.gate.acquire()
+        await self._ownership.confirm(self._owned)
         for notice in rebuilt.notices:
             self._emit(notice)
         self._emit(rebuilt)
@@ -234,14 +234,14 @@ class Turn:
         prompt = context.prompt(self._unsent) if self._unsent else context.prompt()
         exchange = self._exchange = Exchange("turn", self._send.emit)
         try:
-            completion = await self._peers.complete(prompt, settings, self._custody.profile, exchange)
+            completion = await self._peers.complete(prompt, settings, self._ownership.profile, exchange)
         finally:
             known = tuple(name for name in self._stale if told.get(name) == current.get(name, ""))
             for receipt in exchange.receipts(context, self._owned.head.last, self._stale, known):
                 self._receipts.append(receipt)
                 self._unlogged.append(LoggedRequest(receipt, Sent(prompt.end, prompt.extra)))
                 self._emit(event := RequestFinished(receipt))
-                self._peers.observe(self._custody.key, event)
+                self._peers.observe(self._ownership.key, event)
         attempt = exchange.attempts[-1]
         weight = context.weight + sum(map(weigh, (*prompt.extra, completion.message)))
         usage = attempt.usage
@@ -259,13 +259,13 @@ class Turn:
     async def _salvage(self) -> None:
         """After a failure or a cancel: keep the partial text, answer open calls, and close the turn."""
         partial = "".join(self._exchange.text) if self._exchange else ""
-        if self._custody.owned is self._owned and (partial or self._open):
+        if self._ownership.owned is self._owned and (partial or self._open):
             self._stop = "interrupted"
             results = [self._calls.results()] if self._calls else []
             await self._commit(*results, AssistantMessage(partial, interrupted=True), closing=True)
         elif self._unlogged:
             with suppress(StillframeError):  # the error that ended the turn matters more
-                await self._custody.store(self._owned.lease).log(self._owned.lease, self._unlogged)
+                await self._ownership.store(self._owned.lease).log(self._owned.lease, self._unlogged)
 
     async def _commit(self, *messages: StoredMessage, closing: bool = False) -> None:
         head, requests, unsent = self._owned.head, self._unlogged, self._unsent
@@ -277,7 +277,7 @@ class Turn:
         head = Head(head.turns + bool(unsent), self._last or head.last)
         turn_id = self._send.turn_id
         record = TurnRecord(turn_id, self._digest(), self._reply()) if turn_id else None
-        await self._custody.commit(self._owned, messages, head=head, requests=requests, turn=record)
+        await self._ownership.commit(self._owned, messages, head=head, requests=requests, turn=record)
         self._unsent = self._exchange = self._calls = None
         self._unlogged = []
         self._open, self._closed = not closing, closing

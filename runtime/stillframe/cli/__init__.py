@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from stillframe_actors.errors import StillframeError
+from stillframe_actors.values.errors import StillframeError
 
 from .common import home_option, printable, profile_option
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import click
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.files import read_text
-from stillframe_actors.text import clean
+from stillframe_actors.ports.files import read_text
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.text import clean
 
 from ..home import profile_folder
 

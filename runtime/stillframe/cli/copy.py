@@ -5,11 +5,11 @@ from pathlib import Path
 import anyio
 import click
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 from ..config.loader import ConfigLoader
+from ..store.backends import is_postgres
 from ..store.copying import copy_home
-from ..store.opening import is_postgres
 from .common import echo_json, home_option, json_option, locate, printable
 
 

@@ -13,13 +13,13 @@ import anyio
 import click
 import msgspec
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.text import clean
-from stillframe_actors.transcript import as_history
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.text import clean
+from stillframe_actors.values.transcript import as_history
 
 from ..runtime import Runtime, system_of
 from .common import Place, printable_json
-from .visit import stored_sessions
+from .homes import stored_sessions
 
 
 async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[bytes]:

@@ -13,9 +13,9 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
-from ..loadtest import runs, stage, tables
+from ..loadtest import runs, scratch_home, tables
 from ..loadtest.replay import replay
 from ..loadtest.results import Report, WorkloadReport
 from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
@@ -168,11 +168,13 @@ def _replay(flags: dict[str, Any], capacities: list[float]) -> Report:
 
 def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Report:
     server = Server(flags["base_url"], flags["api_key_env"], flags["budget"]) if "base_url" in given else None
-    material = stage.Material()
+    material = scratch_home.Material()
     if "from_home" in given:
-        material = stage.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
+        material = scratch_home.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
     elif flags["home"] or flags["profile"]:
-        material = stage.Material(notices=("the prompts were generated; add --from-home to use those of your home",))
+        material = scratch_home.Material(
+            notices=("the prompts were generated; add --from-home to use those of your home",)
+        )
     values: dict[str, Any] = (LIVE_DEFAULTS if server else {}) | material.defaults
     values |= read_scenario(flags["scenario"]) if flags["scenario"] else {}
     for name in sorted(given & set(Scenario.__struct_fields__)):

@@ -5,16 +5,16 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from stillframe_actors.errors import MemoryWriteError, SourceError, UsageError
 from stillframe_actors.memory import entries
 from stillframe_actors.messages import Write, Written
-from stillframe_actors.profile import MEMORY_FILES, Target, char_limit
-from stillframe_actors.text import clean
+from stillframe_actors.ports.profile import MEMORY_FILES, Target, char_limit
+from stillframe_actors.values.errors import MemoryWriteError, SourceError, UsageError
+from stillframe_actors.values.text import clean
 
 from ..runtime import Runtime, system_of
 from .common import echo_json, home_option, json_option, profile_option
+from .homes import find, run_in_home
 from .output import note, one_line, say
-from .visit import find, visit
 
 _TARGET = click.Choice(list(MEMORY_FILES), case_sensitive=False)
 
@@ -47,7 +47,7 @@ def command(**inherited: object) -> None:
 def show(target: Target | None, home: Path | None, profile: str | None, as_json: bool) -> None:
     """Show the entries of both files, or of one."""
     place = find(home, profile)
-    files = visit(place, lambda runtime: read_files(runtime, place.profile, target))
+    files = run_in_home(place, lambda runtime: read_files(runtime, place.profile, target))
     if as_json:
         echo_json(files)
     else:
@@ -106,7 +106,7 @@ def _write(home: Path | None, profile: str | None, write: Write) -> None:
         except MemoryWriteError as error:
             raise MemoryWriteError(str(error) if file in str(error) else f"{file}: {error}") from error
 
-    written = visit(place, ask_writer, creates=write.action == "add")
+    written = run_in_home(place, ask_writer, creates=write.action == "add")
     done = {
         "add": "added",
         "replace": f"replaced {written.dropped!r} with {write.content!r}",

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.settings import ModelSettings, Settings
+from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.settings import ModelSettings, Settings
 
 from ..config.loader import ConfigLoader, Overlay
 from ..config.providers import PRESETS

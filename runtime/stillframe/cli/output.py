@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stillframe_actors.receipts import Receipt, Usage
+from stillframe_actors.values.receipts import Receipt, Usage
 
 from .common import printable
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.text import clean
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.text import clean
 
 from ..home import create_profile
 from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate
+from .homes import confirm, find, profile_names, run_in_home, yes_option
 from .output import count, say, table
-from .visit import confirm, find, profile_names, visit, yes_option
 
 
 @click.group()
@@ -69,11 +69,11 @@ def delete(name: str, home: Path | None, yes: bool) -> None:
     if place.profile is None:
         raise UsageError(f"{ROOT_NAME!r} is the root profile, which cannot be deleted")
     root, folder = Place(place.home, None), place.folders[-1]
-    sessions = visit(root, lambda runtime: runtime.sessions(profile=name))
+    sessions = run_in_home(root, lambda runtime: runtime.sessions(profile=name))
     if not sessions and not _exists(place):
         raise UsageError(f"there is no profile {name!r}")
     confirm(f"Erase the profile {name!r}, with {count(len(sessions), 'session')} and the files in {folder}?", yes)
-    visit(root, lambda runtime: runtime.delete_profile(name))
+    run_in_home(root, lambda runtime: runtime.delete_profile(name))
     say(f"Erased the profile {name!r}")
     if (folder / "state.db").exists():
         say(f"Hermes's own history, {folder / 'state.db'}, was left as it is.")
@@ -83,7 +83,7 @@ def delete(name: str, home: Path | None, yes: bool) -> None:
 
 
 def _names(home: Path) -> list[str]:
-    return visit(Place(home, None), profile_names) if home.is_dir() else []
+    return run_in_home(Place(home, None), profile_names) if home.is_dir() else []
 
 
 def _exists(place: Place) -> bool:

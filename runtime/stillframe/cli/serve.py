@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 import click
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 from ..config.loader import ConfigLoader
 from ..runtime import Runtime

@@ -6,17 +6,17 @@ from pathlib import Path
 import click
 import msgspec
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.ports.store import Dump
 from stillframe_actors.provider.dialects import encode
-from stillframe_actors.storage import Dump
-from stillframe_actors.transcript import Message, as_history
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.transcript import Message, as_history
 
 from .. import arguments
 from ..runtime import Runtime, system_of
 from . import copy, exporting, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
+from .homes import confirm, find, run_in_home, stored_sessions, yes_option
 from .output import count, note, one_line, say, table, when
-from .visit import confirm, find, stored_sessions, visit, yes_option
 
 
 @click.group()
@@ -36,7 +36,7 @@ command.add_command(copy.command, "copy")
 def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
     """List a profile's sessions, the most recently changed first."""
     place = find(home, profile)
-    found = visit(place, lambda runtime: runtime.sessions(profile=place.profile))
+    found = run_in_home(place, lambda runtime: runtime.sessions(profile=place.profile))
     if as_json:
         echo_json(found)
     elif found:
@@ -88,14 +88,14 @@ def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile
     """Write sessions as JSON Lines, with their messages and receipts. With no ID, all of the profile's."""
     place = find(home, profile)
     if output is None:
-        visit(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
+        run_in_home(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
         return
     if output.exists():
         if not output.is_file():
             raise UsageError(f"--output: {output} is not a regular file")
         confirm(f"Replace {output}?", yes)
     target = output.resolve()
-    written = visit(place, lambda runtime: exporting.to_file(exporting.lines(runtime, place, ids), target))
+    written = run_in_home(place, lambda runtime: exporting.to_file(exporting.lines(runtime, place, ids), target))
     say(f"Wrote {count(written, 'session')} to {output}")
 
 
@@ -107,7 +107,7 @@ def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile
 def delete(ids: tuple[str, ...], home: Path | None, profile: str | None, yes: bool) -> None:
     """Erase sessions. What they wrote to memory stays."""
     place = find(home, profile)
-    found = visit(place, lambda runtime: stored_sessions(runtime, place, ids))
+    found = run_in_home(place, lambda runtime: stored_sessions(runtime, place, ids))
     what = f"the session {ids[0]!r}" if len(found) == 1 else count(len(found), "session")
     confirm(f"Erase {what}, with {count(sum(info.turns for info in found), 'turn')}?", yes)
 
@@ -115,7 +115,7 @@ def delete(ids: tuple[str, ...], home: Path | None, profile: str | None, yes: bo
         for info in found:
             await (await runtime.session(info.id, profile=place.profile, create=False)).delete()
 
-    visit(place, erase)
+    run_in_home(place, erase)
     say(f"Erased {what}")
 
 
@@ -124,7 +124,7 @@ def _read(place: Place, id: str) -> Dump:
         system = system_of(runtime)
         return await system.dump(system.profiles[place.profile], arguments.identifier(id, "ID"))
 
-    return visit(place, read)
+    return run_in_home(place, read)
 
 
 def _print_request(dump: Dump, number: int) -> None:

@@ -6,19 +6,19 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from stillframe_actors.events import Notice
 from stillframe_actors.messages import Assemble
-from stillframe_actors.settings import Settings
-from stillframe_actors.snapshot import MODEL, SKILLS, TOOLS
-from stillframe_actors.storage import Setup
-from stillframe_actors.text import clean, estimate_tokens
+from stillframe_actors.ports.store import Setup
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.snapshot import MODEL, SKILLS, TOOLS
+from stillframe_actors.values.text import clean, estimate_tokens
 
 from .. import arguments
 from ..runtime import Runtime, system_of
 from .common import Place, current_folder, echo_json, home_option, json_option, profile_option
+from .homes import WORKSPACE_TOOLS, cwd_option, find, run_in_home
 from .models import Choice, Flags, choose, model_options
 from .output import count, one_line, say, table
-from .visit import WORKSPACE_TOOLS, cwd_option, find, visit
 
 _HERMES_ONLY = {
     "plugins": "Hermes's plugins are not loaded",
@@ -66,7 +66,7 @@ def command(home: Path | None, profile: str | None, cwd: str | None, as_json: bo
     place = find(home, profile)
     choice, setup = choose(place.folders, Flags(**flags)), Setup(arguments.folder(cwd or current_folder()))
     gather = partial(_gather, place, choice, setup, _not_carried_over(place))
-    status = visit(place, gather, config=choice.config, builtin_tools=WORKSPACE_TOOLS)
+    status = run_in_home(place, gather, config=choice.config, builtin_tools=WORKSPACE_TOOLS)
     if as_json:
         echo_json(status)
     else:

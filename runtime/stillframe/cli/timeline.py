@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from stillframe_actors.receipts import Receipt, total_usage
-from stillframe_actors.storage import Dump
+from stillframe_actors.ports.store import Dump
+from stillframe_actors.values.receipts import Receipt, total_usage
 
 from .output import cache_outcome, cached, count, figure, one_line, say, when
 

@@ -10,9 +10,9 @@ import msgspec
 import orjson
 from msgspec.structs import replace
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.events import Notice
-from stillframe_actors.settings import Loaded, Settings
+from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Loaded, Settings
 
 from . import providers
 from .hermes import ignored_keys

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stillframe_actors.errors import ConfigError, SourceError
-from stillframe_actors.events import Notice
-from stillframe_actors.files import parse_yaml, read_text
-from stillframe_actors.settings import Settings
+from stillframe_actors.ports.files import parse_yaml, read_text
+from stillframe_actors.values.errors import ConfigError, SourceError
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
 
 from .layers import Layer, build
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from stillframe_actors.provider import prices
-from stillframe_actors.settings import ModelSettings, Settings
+from stillframe_actors.values.settings import ModelSettings, Settings
 
 
 class Preset(NamedTuple):

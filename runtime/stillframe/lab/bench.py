@@ -11,14 +11,15 @@ import anyio
 from msgspec import Raw
 from msgspec.structs import replace
 
-from stillframe_actors.caching import minimum_tokens
-from stillframe_actors.events import Reply
-from stillframe_actors.receipts import Receipt
-from stillframe_actors.settings import Settings
-from stillframe_actors.transcript import ToolCall
-from stillframe_actors.transport import Endpoint
+from stillframe_actors.ports.transport import Endpoint
+from stillframe_actors.values.caching import minimum_tokens
+from stillframe_actors.values.events import Reply
+from stillframe_actors.values.receipts import Receipt
+from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.transcript import ToolCall
 
-from .. import endpoints, hooks
+from .. import hooks
+from ..models import endpoints
 from ..runtime import Runtime, system_of
 from ..session import Session
 from . import scripted
@@ -99,7 +100,7 @@ async def open_bench(folder: Path, config: Mapping[str, Any], settings: Settings
     failure = None
     async with runtime:
         system = system_of(runtime)
-        connection = endpoints.connect(Endpoint.of(settings.model), system.shelf.workers, system.options.clock)
+        connection = endpoints.connect(Endpoint.of(settings.model), system.source_cache.workers, system.options.clock)
         async with connection as tap.provider:
             try:
                 yield bench

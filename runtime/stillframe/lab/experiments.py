@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from stillframe_actors.settings import Settings
+from stillframe_actors.values.settings import Settings
 
 from ..session import Session
 from ..testing import call

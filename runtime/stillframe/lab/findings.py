@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from stillframe_actors.receipts import Receipt
+from stillframe_actors.values.receipts import Receipt
 
 
 class Step(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from stillframe_actors.transcript import ToolCall
+from stillframe_actors.values.transcript import ToolCall
 
 _Events = Iterator[dict[str, Any]]
 

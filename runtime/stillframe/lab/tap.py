@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from stillframe_actors.transport import Transport, WireRequest, WireResponse
+from stillframe_actors.ports.transport import Transport, WireRequest, WireResponse
 
 from .wire import Body
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from stillframe_actors.clock import Clock, SystemClock
-from stillframe_actors.errors import MemoryWriteError, OverloadedError, StillframeError
-from stillframe_actors.events import Event, Rebuilt, RequestFinished, ToolFinished, TurnFinished
-from stillframe_actors.storage import SessionKey
+from stillframe_actors.ports.clock import Clock, SystemClock
+from stillframe_actors.ports.store import SessionKey
+from stillframe_actors.values.errors import MemoryWriteError, OverloadedError, StillframeError
+from stillframe_actors.values.events import Event, Rebuilt, RequestFinished, ToolFinished, TurnFinished
 
 from ..runtime import Runtime, system_of
 from ..simulator import Simulator
-from . import stage, targets, workload
+from . import scratch_home, targets, workload
 from .simulated_time import SimulatedClock, real_seconds_this_instant
 from .tally import Tally
 from .workload import Turn
@@ -28,7 +28,7 @@ class Driver:
         self,
         tally: Tally,
         home: Path,
-        material: stage.Material,
+        material: scratch_home.Material,
         server: targets.Server | None,
         progress: Callable[[], None],
         log: Callable[[bytes], Awaitable[object]] | None,
@@ -77,7 +77,7 @@ class Driver:
         try:
             if turn.edit:
                 edit = self._home, turn.profile, self._material, turn.edit
-                await system_of(runtime).profiles.writers.run(stage.edit_by_hand, *edit)
+                await system_of(runtime).profiles.writers.run(scratch_home.edit_by_hand, *edit)
                 tally.hand_edits += 1
             session = await runtime.session(turn.session, profile=turn.profile)
             wrote = False

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
-from stillframe_actors.errors import SourceError
+from stillframe_actors.values.errors import SourceError
 
 from ..simulator.lru import BlockLRU
 from .results import Replay, TraceReport

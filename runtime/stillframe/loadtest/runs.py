@@ -14,7 +14,7 @@ from pathlib import Path
 import aiofiles
 import msgspec
 
-from . import stage
+from . import scratch_home
 from .driver import Driver
 from .results import WorkloadReport
 from .scenario import Policy, Scenario, Ttl
@@ -33,7 +33,7 @@ def variants(scenario: Scenario) -> list[Scenario]:
 
 def run_all(
     scenarios: list[Scenario],
-    material: stage.Material,
+    material: scratch_home.Material,
     server: Server | None,
     progress: Callable[[], None],
     receipts: Path | None = None,
@@ -78,7 +78,11 @@ def run_all(
 
 
 def _run(
-    tally: Tally, material: stage.Material, server: Server | None, progress: Callable[[], None], receipts: Path | None
+    tally: Tally,
+    material: scratch_home.Material,
+    server: Server | None,
+    progress: Callable[[], None],
+    receipts: Path | None,
 ) -> None:
     async def play(home: Path) -> None:
         if receipts is None:
@@ -89,7 +93,7 @@ def _run(
 
     with tempfile.TemporaryDirectory(prefix="stillframe-loadtest-") as folder:
         home = Path(folder)
-        stage.furnish(home, tally.scenario, material, f"Load test {secrets.token_hex(4)}.\n" if server else "")
+        scratch_home.furnish(home, tally.scenario, material, f"Load test {secrets.token_hex(4)}.\n" if server else "")
         if server:
             asyncio.run(play(home))
         else:

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.files import parse_yaml, read_text
+from stillframe_actors.ports.files import parse_yaml, read_text
+from stillframe_actors.values.errors import ConfigError
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 from array import array
 from collections import Counter, defaultdict
 
-from stillframe_actors.events import Reply
-from stillframe_actors.profile import MEMORY_FILES
-from stillframe_actors.receipts import Receipt
+from stillframe_actors.ports.profile import MEMORY_FILES
+from stillframe_actors.values.events import Reply
+from stillframe_actors.values.receipts import Receipt
 
 from .results import Latency, Run
 from .scenario import Scenario

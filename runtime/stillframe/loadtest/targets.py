@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from stillframe_actors.errors import ConfigError
+from stillframe_actors.values.errors import ConfigError
 
 from ..simulator import SimulatorOptions
 from ..simulator.options import BYTES_PER_TOKEN
 from .scenario import Scenario, check_keys, convert
-from .stage import Material
+from .scratch_home import Material
 from .workload import respond
 
 UNLIMITED_BLOCKS = 10**9

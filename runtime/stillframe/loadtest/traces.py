@@ -16,8 +16,8 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from stillframe_actors.errors import SourceError
-from stillframe_actors.text import clean
+from stillframe_actors.values.errors import SourceError
+from stillframe_actors.values.text import clean
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stillframe_actors.errors import ClosedError, UsageError
+from stillframe_actors.values.errors import ClosedError, UsageError
 
 from ..runtime import Runtime
 from . import chat, inspector, openapi, profiles, sessions

@@ -9,10 +9,10 @@ from starlette.requests import Request
 
 from .. import arguments
 from ..session import Session
-from .discretion import withhold
 from .host import Host
 from .keys import Grant
 from .problems import Problem, invalid
+from .redaction import withhold
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from stillframe_actors.events import Event, Reply, TextDelta, ToolStarted, TurnFinished
-from stillframe_actors.receipts import Usage
-from stillframe_actors.storage import Setup, Transient
+from stillframe_actors.ports.store import Setup, Transient
+from stillframe_actors.values.events import Event, Reply, TextDelta, ToolStarted, TurnFinished
+from stillframe_actors.values.receipts import Usage
 
 from .call import Call
 from .chat_request import ChatRequest, read_conversation, read_request, unsupported
@@ -75,15 +75,15 @@ async def create_chat_completion(call: Call, body: dict[str, Any]) -> Delivery:
     session_id = None if bare else call.header("X-Session-Id") or call.header("X-Hermes-Session-Id")
     limit = call.system.peers.limits.message_chars
     instructions, history, message = read_conversation(request.messages, limit, with_history=session_id is None)
-    voice, stream = _Completion(request), bool(request.stream)
+    encoder, stream = _Completion(request), bool(request.stream)
     if session_id is None:
         transient = Transient(bare, request.temperature, request.max_completion_tokens or request.max_tokens)
-        return Delivery(call, voice, stream, message, Setup(None, instructions, transient), history=history)
+        return Delivery(call, encoder, stream, message, Setup(None, instructions, transient), history=history)
     for name in ("temperature", "max_tokens", "max_completion_tokens"):
         if getattr(request, name) is not None:
             raise unsupported(name, "is frozen in a stored session; leave it out, or leave out X-Session-Id")
     setup, turn_id = Setup(None, instructions), call.header("Idempotency-Key")
-    return Delivery(call, voice, stream, message, setup, session_id=session_id, turn_id=turn_id)
+    return Delivery(call, encoder, stream, message, setup, session_id=session_id, turn_id=turn_id)
 
 
 async def list_models(call: Call) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from stillframe_actors.transcript import AssistantMessage, Image, StoredMessage, UserMessage
+from stillframe_actors.values.transcript import AssistantMessage, Image, StoredMessage, UserMessage
 
 from .. import arguments
 from .problems import Problem, invalid

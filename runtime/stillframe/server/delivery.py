@@ -14,11 +14,11 @@ import anyio
 from starlette.types import Message, Send
 
 from stillframe_actors import messages
-from stillframe_actors.errors import SessionNotFoundError
-from stillframe_actors.events import Event, ReasoningDelta, Reply, TextDelta
 from stillframe_actors.kernel import Promise
-from stillframe_actors.storage import Setup
-from stillframe_actors.transcript import StoredMessage, UserMessage
+from stillframe_actors.ports.store import Setup
+from stillframe_actors.values.errors import SessionNotFoundError
+from stillframe_actors.values.events import Event, ReasoningDelta, Reply, TextDelta
+from stillframe_actors.values.transcript import StoredMessage, UserMessage
 
 from .call import Call
 from .problems import ErrorDetail, explain
@@ -31,7 +31,7 @@ STATELESS = "stateless:"  # starts the ID of a session that lasts for one reques
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
 
-class Voice(Protocol):
+class Encoder(Protocol):
     """How a route words a turn."""
 
     def whole(self, reply: Reply) -> bytes: ...
@@ -46,7 +46,7 @@ class Delivery:
     def __init__(
         self,
         call: Call,
-        voice: Voice,
+        encoder: Encoder,
         stream: bool,
         message: UserMessage,
         setup: Setup,
@@ -56,7 +56,7 @@ class Delivery:
         history: tuple[StoredMessage, ...] = (),
     ) -> None:
         """With no `session_id`, the turn follows `history` in a session that is dropped afterwards."""
-        self._call, self._voice, self._stream, self._stateless = call, voice, stream, session_id is None
+        self._call, self._encoder, self._stream, self._stateless = call, encoder, stream, session_id is None
         self._address = (call.profile, session_id or STATELESS + secrets.token_hex(16))
         self._open = messages.Open(setup, True, history)
         self._message, self._turn_id = message, turn_id
@@ -82,7 +82,7 @@ class Delivery:
                     if self._started:
                         problem = explain(error, call.grant.owner)
                         call.host.metrics.errors.labels(problem.detail.code).inc()
-                        await self._write(self._ready() + self._voice.failure(problem.detail), more=False)
+                        await self._write(self._ready() + self._encoder.failure(problem.detail), more=False)
                 tasks.cancel_scope.cancel()
         finally:
             if self._trace:
@@ -117,7 +117,7 @@ class Delivery:
             reply = await turn.wait()
         finally:
             await turn.abandon()
-        await self._write(self._ready() if self._stream else self._voice.whole(self._call.shown(reply)), more=False)
+        await self._write(self._ready() if self._stream else self._encoder.whole(self._call.shown(reply)), more=False)
 
     def _put(self, event: Event) -> None:
         if self._trace:
@@ -133,7 +133,7 @@ class Delivery:
 
     def _ready(self) -> bytes:
         events, self._events = self._events, []
-        return b"".join([self._voice.event(self._call.shown(event)) for event in _joined(events)])
+        return b"".join([self._encoder.event(self._call.shown(event)) for event in _joined(events)])
 
     async def _write(self, data: bytes, more: bool) -> None:
         self._keep_alive, self._ticks, self._ending = False, 0, not more

@@ -6,13 +6,13 @@ from msgspec import Struct
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from stillframe_actors.caching import cache_seconds
-from stillframe_actors.context import Context
-from stillframe_actors.drift import Drift, describe
-from stillframe_actors.events import Notice
 from stillframe_actors.messages import Compare
-from stillframe_actors.receipts import Receipt
-from stillframe_actors.text import digest, estimate_tokens
+from stillframe_actors.values.caching import cache_seconds
+from stillframe_actors.values.context import Context
+from stillframe_actors.values.drift import Drift, describe
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.receipts import Receipt
+from stillframe_actors.values.text import digest, estimate_tokens
 
 from .call import Call
 from .operations import Operation

@@ -12,8 +12,8 @@ from pathlib import Path
 from dotenv import dotenv_values
 from msgspec import Struct
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.files import parse_yaml, read_text
+from stillframe_actors.ports.files import parse_yaml, read_text
+from stillframe_actors.values.errors import ConfigError
 
 from .. import arguments
 

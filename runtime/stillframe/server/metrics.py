@@ -5,9 +5,9 @@ import time
 import anyio
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from stillframe_actors.events import Event, Rebuilt, RequestFinished, TurnFinished
-from stillframe_actors.receipts import Receipt
-from stillframe_actors.storage import SessionKey
+from stillframe_actors.ports.store import SessionKey
+from stillframe_actors.values.events import Event, Rebuilt, RequestFinished, TurnFinished
+from stillframe_actors.values.receipts import Receipt
 
 from ..system import System
 

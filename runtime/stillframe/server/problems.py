@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from starlette.responses import Response
 
-from stillframe_actors import errors
+from stillframe_actors.values import errors
 
 log = logging.getLogger("stillframe.server")
 

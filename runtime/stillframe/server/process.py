@@ -12,7 +12,7 @@ import anyio
 import uvicorn
 from starlette.applications import Starlette
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 from ..runtime import Runtime, system_of
 

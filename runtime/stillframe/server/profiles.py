@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stillframe_actors.profile import Target
+from stillframe_actors.ports.profile import Target
 
 from .call import Call
 from .operations import Operation

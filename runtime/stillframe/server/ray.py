@@ -13,11 +13,11 @@ from ray import serve
 from ray.serve.config import RequestRouterConfig
 from starlette.applications import Starlette
 
-from stillframe_actors.errors import ConfigError, StillframeError
+from stillframe_actors.values.errors import ConfigError, StillframeError
 
 from ..config.loader import ConfigLoader
 from ..runtime import Runtime
-from ..store.opening import is_postgres
+from ..store.backends import is_postgres
 from . import keys
 from .app import create_app
 from .host import MAX_REQUESTS

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Struct
 
-from stillframe_actors.drift import Drift
-from stillframe_actors.events import Event, Rebuilt, Reply
-from stillframe_actors.receipts import Receipt
-from stillframe_actors.storage import SessionInfo, Setup
-from stillframe_actors.transcript import Image, Message
+from stillframe_actors.ports.store import SessionInfo, Setup
+from stillframe_actors.values.drift import Drift
+from stillframe_actors.values.events import Event, Rebuilt, Reply
+from stillframe_actors.values.receipts import Receipt
+from stillframe_actors.values.transcript import Image, Message
 
 from .. import arguments
 from .call import Call

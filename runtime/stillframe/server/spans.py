@@ -6,10 +6,10 @@ from opentelemetry import propagate, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
-from stillframe_actors.events import Event, Rebuilt, RequestFinished, ToolFinished, ToolStarted, TurnFinished
-from stillframe_actors.profile import Profile
-from stillframe_actors.receipts import Receipt, Usage
-from stillframe_actors.storage import SessionKey
+from stillframe_actors.ports.profile import Profile
+from stillframe_actors.ports.store import SessionKey
+from stillframe_actors.values.events import Event, Rebuilt, RequestFinished, ToolFinished, ToolStarted, TurnFinished
+from stillframe_actors.values.receipts import Receipt, Usage
 
 AGENT = "stillframe"
 

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 import msgspec
 import orjson
 
-from stillframe_actors.clock import Clock, SystemClock
-from stillframe_actors.errors import ProviderError
-from stillframe_actors.transport import WireRequest, WireResponse
+from stillframe_actors.ports.clock import Clock, SystemClock
+from stillframe_actors.ports.transport import WireRequest, WireResponse
+from stillframe_actors.values.errors import ProviderError
 
 from . import replies
 from .cache import Cache

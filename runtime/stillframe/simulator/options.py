@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 BYTES_PER_TOKEN = 4
 

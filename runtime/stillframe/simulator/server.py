@@ -9,8 +9,8 @@ import anyio
 import h11
 from anyio.abc import SocketListener, SocketStream, TaskGroup
 
-from stillframe_actors.errors import ProviderError, UsageError
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
+from stillframe_actors.values.errors import ProviderError, UsageError
 
 from .engine import MAX_BODY_BYTES, Simulator
 from .wire import RefusalError

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stillframe_actors.errors import SourceError, StoreError
-from stillframe_actors.files import read_text
 from stillframe_actors.kernel import Workers
-from stillframe_actors.profile import MEMORY_FILES
-from stillframe_actors.storage import SessionKey
+from stillframe_actors.ports.files import read_text
+from stillframe_actors.ports.profile import MEMORY_FILES
+from stillframe_actors.ports.store import SessionKey
+from stillframe_actors.values.errors import SourceError, StoreError
 
 from ..home import list_profiles, profile_folder, profile_key
-from .opening import open_store
+from .backends import open_store
 from .profiles import ProfileStore
 from .sql import SqlStore
 

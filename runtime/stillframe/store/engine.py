@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from stillframe_actors.errors import StoreError
+from stillframe_actors.values.errors import StoreError
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from stillframe_actors.errors import ConfigError, StoreError
+from stillframe_actors.values.errors import ConfigError, StoreError
 
 from .engine import Mode, Sql
 from .postgres_schema import prepare

@@ -1,6 +1,6 @@
 """PostgreSQL's tables, all in the schema `stillframe`."""
 
-from stillframe_actors.errors import StoreError
+from stillframe_actors.values.errors import StoreError
 
 from .engine import APPLICATION_ID, SCHEMA_VERSION, Sql, check_version
 

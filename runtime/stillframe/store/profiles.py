@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stillframe_actors.errors import SourceError, StoreError
 from stillframe_actors.kernel import Batcher, Workers
-from stillframe_actors.profile import MEMORY_FILES, Target
+from stillframe_actors.ports.profile import MEMORY_FILES, Target
+from stillframe_actors.values.errors import SourceError, StoreError
 
 from .engine import Engine, Sql
 from .queries import marks

@@ -13,9 +13,7 @@ from typing import TypeVar
 
 from msgspec.json import Decoder, encode
 
-from stillframe_actors.context import Frame
-from stillframe_actors.snapshot import Snapshot
-from stillframe_actors.storage import (
+from stillframe_actors.ports.store import (
     Commit,
     Dump,
     Head,
@@ -27,8 +25,10 @@ from stillframe_actors.storage import (
     Setup,
     TurnRecord,
 )
-from stillframe_actors.text import digest as digest_of
-from stillframe_actors.transcript import StoredMessage
+from stillframe_actors.values.context import Frame
+from stillframe_actors.values.snapshot import Snapshot
+from stillframe_actors.values.text import digest as digest_of
+from stillframe_actors.values.transcript import StoredMessage
 
 from .engine import APPLICATION_ID, Sql
 

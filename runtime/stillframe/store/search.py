@@ -13,11 +13,11 @@ from typing import Any
 
 import anyio
 
-from stillframe_actors.errors import StoreError, UsageError
 from stillframe_actors.kernel import Workers
-from stillframe_actors.storage import SearchHit
-from stillframe_actors.text import clean
-from stillframe_actors.transcript import Message, StoredMessage, ToolResults, as_history
+from stillframe_actors.ports.store import SearchHit
+from stillframe_actors.values.errors import StoreError, UsageError
+from stillframe_actors.values.text import clean
+from stillframe_actors.values.transcript import Message, StoredMessage, ToolResults, as_history
 
 from . import queries
 

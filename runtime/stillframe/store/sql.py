@@ -8,10 +8,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from stillframe_actors.errors import StoreError
 from stillframe_actors.kernel import Batcher, Workers
-from stillframe_actors.snapshot import Snapshot
-from stillframe_actors.storage import (
+from stillframe_actors.ports.store import (
     Commit,
     Dump,
     Lease,
@@ -23,6 +21,8 @@ from stillframe_actors.storage import (
     Setup,
     TurnRecord,
 )
+from stillframe_actors.values.errors import StoreError
+from stillframe_actors.values.snapshot import Snapshot
 
 from . import queries
 from .engine import Engine, Mode, Sql

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stillframe_actors.errors import StoreError
+from stillframe_actors.values.errors import StoreError
 
 from .engine import APPLICATION_ID, Mode, Sql, check_version
 from .sqlite_schema import SCHEMA

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stillframe_actors.errors import MemoryWriteError, SourceError, ToolError
 from stillframe_actors.messages import LoadSkill, Write
 from stillframe_actors.peers import Peers
-from stillframe_actors.profile import MEMORY_FILES
-from stillframe_actors.tools import Invocation, ToolOutput
+from stillframe_actors.ports.profile import MEMORY_FILES
+from stillframe_actors.ports.tools import Invocation, ToolOutput
+from stillframe_actors.values.errors import MemoryWriteError, SourceError, ToolError
 
 from .results import to_json
 

@@ -12,8 +12,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stillframe_actors.errors import ToolError
-from stillframe_actors.tools import Invocation
+from stillframe_actors.ports.tools import Invocation
+from stillframe_actors.values.errors import ToolError
 
 from . import search
 from .workspace import Workspaces

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from stillframe_actors.errors import ToolError, UsageError
 from stillframe_actors.kernel import Workers
-from stillframe_actors.settings import Settings
-from stillframe_actors.tools import Invocation, ToolOutput
+from stillframe_actors.ports.tools import Invocation, ToolOutput
+from stillframe_actors.values.errors import ToolError, UsageError
+from stillframe_actors.values.settings import Settings
 
 from .results import to_json
 from .signature import describe, from_json, split_parameters

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import orjson
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 
 def to_json(value: object) -> str:

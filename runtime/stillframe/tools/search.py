@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, product
 from pathlib import Path
 
-from stillframe_actors.errors import ToolError
+from stillframe_actors.values.errors import ToolError
 
 from .workspace import Workspace
 

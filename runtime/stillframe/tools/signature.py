@@ -12,8 +12,8 @@ from typing import Any
 import docstring_parser
 import msgspec
 
-from stillframe_actors.snapshot import ToolSpec
-from stillframe_actors.tools import Invocation, ToolContext
+from stillframe_actors.ports.tools import Invocation, ToolContext
+from stillframe_actors.values.snapshot import ToolSpec
 
 from .results import to_json
 

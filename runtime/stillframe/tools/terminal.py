@@ -16,10 +16,10 @@ from typing import Annotated
 import anyio
 from msgspec import Meta
 
-from stillframe_actors.errors import ToolError
 from stillframe_actors.kernel import Workers
-from stillframe_actors.settings import Settings
-from stillframe_actors.tools import Invocation, ToolOutput
+from stillframe_actors.ports.tools import Invocation, ToolOutput
+from stillframe_actors.values.errors import ToolError
+from stillframe_actors.values.settings import Settings
 
 from ..config.providers import PRESETS
 from .function import CANCEL_GRACE_SECONDS

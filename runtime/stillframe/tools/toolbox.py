@@ -8,15 +8,15 @@ from typing import Any
 
 from anyio.abc import TaskGroup
 
-from stillframe_actors.errors import UsageError
-from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Workers
 from stillframe_actors.peers import Peers
-from stillframe_actors.profile import Profile
-from stillframe_actors.settings import Settings
-from stillframe_actors.snapshot import Snapshot
-from stillframe_actors.storage import Setup
-from stillframe_actors.tools import Tool, Toolset
+from stillframe_actors.ports.profile import Profile
+from stillframe_actors.ports.store import Setup
+from stillframe_actors.ports.tools import Tool, Toolset
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.snapshot import Snapshot
 
 from .builtin import ActorTools
 from .files import FileTools

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from stillframe_actors.errors import ToolError
-from stillframe_actors.tools import Invocation
+from stillframe_actors.ports.tools import Invocation
+from stillframe_actors.values.errors import ToolError
 
 from ..config.loader import FILES
 from ..home import DATABASE

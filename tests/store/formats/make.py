@@ -15,7 +15,7 @@ import anyio
 from stillframe import Image, ProviderError, Runtime, hooks
 from stillframe.store.engine import SCHEMA_VERSION
 from stillframe.testing import ManualClock, ScriptedModel, call
-from stillframe_actors.transport import WireResponse
+from stillframe_actors.ports.transport import WireResponse
 from tests.support.files import write
 from tests.support.provider import OVERFLOW, Fail, until
 

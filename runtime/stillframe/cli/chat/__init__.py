@@ -7,9 +7,9 @@ import click
 
 from ...runtime import Runtime
 from ..common import Place, current_folder, home_option, profile_option
+from ..homes import WORKSPACE_TOOLS, cwd_option, find, run_in_home
 from ..models import Flags, choose, model_options
 from ..output import note
-from ..visit import WORKSPACE_TOOLS, cwd_option, find, visit
 from .approval import Approver
 from .conversation import Conversation
 from .loop import converse
@@ -73,7 +73,7 @@ def command(
                 note(f"To go on: {_resume_command(conversation.session.id, place, home, profile, flags)}")
 
     hooks = [Approver(screen, allow).hook(), screen.review_hook()]
-    status = visit(place, chat, creates=True, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks)
+    status = run_in_home(place, chat, creates=True, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks)
     raise click.exceptions.Exit(status)
 
 

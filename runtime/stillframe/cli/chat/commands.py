@@ -5,8 +5,8 @@ import re
 from collections.abc import Awaitable, Callable
 
 from stillframe_actors.assembler.skills import slug
-from stillframe_actors.errors import UsageError
-from stillframe_actors.snapshot import MEMORY, SKILLS, USER
+from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.snapshot import MEMORY, SKILLS, USER
 
 from .. import memory as memory_files
 from ..output import say

@@ -2,10 +2,10 @@
 
 import anyio
 
-from stillframe_actors.errors import SessionNotFoundError
 from stillframe_actors.messages import Compare, LoadSkill, Sources
-from stillframe_actors.snapshot import Snapshot
-from stillframe_actors.storage import Dump
+from stillframe_actors.ports.store import Dump
+from stillframe_actors.values.errors import SessionNotFoundError
+from stillframe_actors.values.snapshot import Snapshot
 
 from ...runtime import Runtime, system_of
 from ...session import Session

@@ -9,7 +9,7 @@ import anyio
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.key_binding import KeyBindings
 
-from stillframe_actors.errors import StillframeError
+from stillframe_actors.values.errors import StillframeError
 
 from ..output import count, note, one_line, say
 from . import commands

@@ -11,7 +11,7 @@ from prompt_toolkit.application import in_terminal
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
 
-from stillframe_actors import events
+from stillframe_actors.values import events
 
 from ... import hooks
 from ..output import cache_outcome, cached, count, note, one_line, say, warn

@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 
-from stillframe_actors.errors import UsageError
+from stillframe_actors.values.errors import UsageError
 
 
 async def unattended_lines(query: str | None, limit: int) -> AsyncIterator[str]:

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stillframe_actors.events import Notice
-from stillframe_actors.settings import Seconds
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Seconds
 
 from ...config.providers import VARIABLE
 

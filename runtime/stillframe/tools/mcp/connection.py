@@ -15,9 +15,9 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from stillframe_actors.errors import ToolError
 from stillframe_actors.kernel import Workers
-from stillframe_actors.tools import ToolOutput
+from stillframe_actors.ports.tools import ToolOutput
+from stillframe_actors.values.errors import ToolError
 
 from ..results import to_json
 from .config import ServerConfig

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from stillframe_actors.events import Notice
-from stillframe_actors.snapshot import ToolSpec
-from stillframe_actors.text import clean, digest, shorten
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.snapshot import ToolSpec
+from stillframe_actors.values.text import clean, digest, shorten
 
 from ..results import to_json
 from ..signature import with_typed_enums

@@ -9,13 +9,13 @@ import msgspec
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
-from stillframe_actors.clock import Clock
-from stillframe_actors.errors import ToolError
-from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Workers
-from stillframe_actors.settings import Settings
-from stillframe_actors.snapshot import Snapshot, ToolSpec
-from stillframe_actors.tools import Invocation, ToolOutput
+from stillframe_actors.ports.clock import Clock
+from stillframe_actors.ports.tools import Invocation, ToolOutput
+from stillframe_actors.values.errors import ToolError
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.snapshot import Snapshot, ToolSpec
 
 from ..function import decode_arguments
 from . import listing

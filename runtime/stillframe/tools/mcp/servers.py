@@ -5,12 +5,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from anyio.abc import TaskGroup
 
-from stillframe_actors.clock import Clock
-from stillframe_actors.events import Notice
 from stillframe_actors.kernel import Workers
-from stillframe_actors.profile import Profile
-from stillframe_actors.settings import Settings
-from stillframe_actors.snapshot import Snapshot
+from stillframe_actors.ports.clock import Clock
+from stillframe_actors.ports.profile import Profile
+from stillframe_actors.values.events import Notice
+from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.snapshot import Snapshot
 
 from .config import ServerConfig, parse
 from .server import RemoteTool, Server

@@ -5,13 +5,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ..exchange import Completion, Exchange
-from ..receipts import Usage
-from ..snapshot import ModelSpec
-from ..transcript import AssistantMessage, Opaque, ToolCall
-from . import faults
+from ...values.exchange import Completion, Exchange
+from ...values.receipts import Usage
+from ...values.snapshot import ModelSpec
+from ...values.transcript import AssistantMessage, Opaque, ToolCall
+from .. import faults
+from .base import Decoder, decode_event
 from .body import Json
-from .dialect import Decoder, decode_event
 
 _STOPS: dict[str | None, Literal["length", "refusal"]] = {
     "length": "length",

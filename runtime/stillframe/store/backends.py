@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from stillframe_actors.errors import ConfigError
-from stillframe_actors.snapshot import Snapshot
+from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.snapshot import Snapshot
 
 from ..home import DATABASE
 from .engine import Engine

@@ -10,10 +10,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..clock import Clock
-from ..files import stamp
 from ..kernel import Batcher, Workers
-from ..snapshot import Snapshot
+from ..ports.clock import Clock
+from ..ports.files import stamp
+from ..values.snapshot import Snapshot
 
 LAG_SECONDS = 1.0
 CAPACITY = 20_000
@@ -21,7 +21,7 @@ CAPACITY = 20_000
 Reading = tuple[Callable[[Any, Any], Any], Hashable]  # a function and its key; it also gets its previous result
 
 
-class Shelf:
+class SourceCache:
     def __init__(self, workers: Workers, clock: Clock) -> None:
         self.workers = workers
         self._clock = clock

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from stillframe_actors.events import Notice, Rebuilt, Reply, RequestFinished, TurnFinished
-from stillframe_actors.receipts import Receipt
+from stillframe_actors.values.events import Notice, Rebuilt, Reply, RequestFinished, TurnFinished
+from stillframe_actors.values.receipts import Receipt
 
 T = TypeVar("T")
 

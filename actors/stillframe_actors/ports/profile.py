@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Literal, Protocol
 
-from .settings import Settings
-from .snapshot import MEMORY, USER
+from ..values.settings import Settings
+from ..values.snapshot import MEMORY, USER
 
 Target = Literal["memory", "user"]
 

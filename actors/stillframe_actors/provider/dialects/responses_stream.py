@@ -5,14 +5,14 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ..errors import ProviderError
-from ..exchange import Completion, Exchange
-from ..receipts import Usage
-from ..snapshot import ModelSpec
-from ..transcript import AssistantMessage, ToolCall
-from . import faults
+from ...values.errors import ProviderError
+from ...values.exchange import Completion, Exchange
+from ...values.receipts import Usage
+from ...values.snapshot import ModelSpec
+from ...values.transcript import AssistantMessage, ToolCall
+from .. import faults
+from .base import Decoder, decode_event
 from .body import Json, Part
-from .dialect import Decoder, decode_event
 
 
 class _Writes(Struct, gc=False):

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-from .errors import SourceError
+from ..values.errors import SourceError
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_YAML_DEPTH = 50

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from .receipts import Purpose
-from .settings import ModelSettings
+from ..values.receipts import Purpose
+from ..values.settings import ModelSettings
 
 
 class Endpoint(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import anyio
 
-from ..errors import OverloadedError
+from ..values.errors import OverloadedError
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Place:
         return self.left
 
 
-class Line:
+class TurnQueue:
     """First come, first served. A place is taken in the mailbox loop, because tasks may start in any order."""
 
     __slots__ = ("_capacity", "places")

@@ -1,8 +1,8 @@
 """The dialects, by their `model.api_mode`."""
 
-from ..context import Prompt
+from ...values.context import Prompt
 from . import anthropic, anthropic_stream, chat, chat_stream, responses, responses_stream
-from .dialect import Dialect, bearer
+from .base import Dialect, bearer
 
 DIALECTS = {
     "chat_completions": Dialect("/chat/completions", bearer, chat.encode, chat_stream.ChatDecoder),

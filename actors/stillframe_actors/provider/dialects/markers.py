@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import orjson
 
-from ..caching import EXPLICIT_GPT
-from ..context import Prompt
-from ..snapshot import ModelSpec, Snapshot
-from ..transcript import AssistantMessage, StoredMessage, ToolResults
+from ...values.caching import EXPLICIT_GPT
+from ...values.context import Prompt
+from ...values.snapshot import ModelSpec, Snapshot
+from ...values.transcript import AssistantMessage, StoredMessage, ToolResults
 from .body import Json
 
 BREAKPOINT: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}

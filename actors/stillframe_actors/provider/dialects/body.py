@@ -13,9 +13,9 @@ import msgspec
 import orjson
 from msgspec import Struct
 
-from ..snapshot import ModelSpec, ToolSpec
-from ..text import digest
-from ..transcript import AssistantMessage, Image, ToolCall, UserMessage
+from ...values.snapshot import ModelSpec, ToolSpec
+from ...values.text import digest
+from ...values.transcript import AssistantMessage, Image, ToolCall, UserMessage
 
 Json = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeVar
 import anyio
 import anyio.lowlevel
 
-from .errors import UsageError
-from .events import Notice
+from ..values.errors import UsageError
+from ..values.events import Notice
+from ..values.transcript import Message
 from .tools import ToolContext
-from .transcript import Message
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from .caching import LastRequest
-from .context import Context, Frame, Prompt
-from .events import Reply
-from .receipts import Receipt
-from .snapshot import Snapshot
-from .transcript import StoredMessage
+from ..values.caching import LastRequest
+from ..values.context import Context, Frame, Prompt
+from ..values.events import Reply
+from ..values.receipts import Receipt
+from ..values.snapshot import Snapshot
+from ..values.transcript import StoredMessage
 
 
 class SessionKey(Struct, frozen=True):

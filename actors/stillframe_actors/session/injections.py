@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..errors import SourceError
-from ..events import Event, Notice
-from ..hooks import Inject, TurnStart
 from ..messages import LoadSkill, Sources
-from ..snapshot import SKILLS
-from ..text import clean, shorten
-from ..tools import ToolContext
-from ..transcript import Injection, UserMessage
-from .custody import Custody
+from ..ports.hooks import Inject, TurnStart
+from ..ports.tools import ToolContext
+from ..values.errors import SourceError
+from ..values.events import Event, Notice
+from ..values.snapshot import SKILLS
+from ..values.text import clean, shorten
+from ..values.transcript import Injection, UserMessage
+from .ownership import Ownership
 
 HOOK_CHARS = 50_000
 
@@ -22,17 +22,21 @@ _SLASH_COMMAND = re.compile(r"/([\w.-]+)(?:\s|$)")
 
 
 async def prepare_message(
-    custody: Custody, message: UserMessage, context: ToolContext[Any], sources: Sources, emit: Callable[[Event], None]
+    ownership: Ownership,
+    message: UserMessage,
+    context: ToolContext[Any],
+    sources: Sources,
+    emit: Callable[[Event], None],
 ) -> UserMessage:
     """Returns the same object if there is nothing to add."""
     injected = []
     if SKILLS in sources.texts and (command := _SLASH_COMMAND.match(message.text)):
         try:
-            if skill := await custody.peers.assembler(custody.profile).ask(LoadSkill(command[1], custody.key.id)):
+            if skill := await ownership.peers.assembler(ownership.profile).ask(LoadSkill(command[1], ownership.key.id)):
                 injected.append(skill)
         except SourceError as error:
             emit(Notice(SKILLS, str(error)))
-    for hook in custody.peers.hooks["pre_llm_call"]:
+    for hook in ownership.peers.hooks["pre_llm_call"]:
         start = TurnStart(context=context, text=message.text)
         match await hook.call(start, Inject, sources.settings.agent.hook_timeout):
             case Notice() as failure:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import anyio
 import click
 
-from stillframe_actors.errors import SessionNotFoundError
-from stillframe_actors.storage import SessionInfo
+from stillframe_actors.ports.store import SessionInfo
+from stillframe_actors.values.errors import SessionNotFoundError
 
 from .. import arguments
 from ..runtime import Runtime, system_of
@@ -35,7 +35,7 @@ def find(home: Path | None, profile: str | None) -> Place:
     return place
 
 
-def visit(place: Place, work: Callable[[Runtime], Awaitable[T]], *, creates: bool = False, **options: Any) -> T:
+def run_in_home(place: Place, work: Callable[[Runtime], Awaitable[T]], *, creates: bool = False, **options: Any) -> T:
     """Run `work` in a runtime on this home. Opening one creates nothing and claims nothing.
 
     A missing home or profile is remarked on, since a misspelt one would look like an empty one. For work that

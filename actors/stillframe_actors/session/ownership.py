@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import anyio
 
-from ..context import Context, Frame
-from ..errors import SessionNotFoundError, StoreError, SupersededError
 from ..messages import View
 from ..peers import Peers
-from ..profile import Profile
-from ..snapshot import Snapshot
-from ..storage import Commit, Head, Lease, LoggedRequest, Resumed, SessionKey, Setup, Store, TurnRecord
-from ..transcript import AssistantMessage, StoredMessage, ToolResult, ToolResults, ends_turn
+from ..ports.profile import Profile
+from ..ports.store import Commit, Head, Lease, LoggedRequest, Resumed, SessionKey, Setup, Store, TurnRecord
+from ..values.context import Context, Frame
+from ..values.errors import SessionNotFoundError, StoreError, SupersededError
+from ..values.snapshot import Snapshot
+from ..values.transcript import AssistantMessage, StoredMessage, ToolResult, ToolResults, ends_turn
 
 UNKNOWN_OUTCOME = (
     "The process stopped while this call was running, so its outcome is unknown. "
@@ -45,7 +45,7 @@ class Owned:
         return View(self.lease, self.setup, self.context.settled(), self.head.last, self.tokens())
 
 
-class Custody:
+class Ownership:
     __slots__ = ("gate", "key", "owned", "peers", "profile")
 
     def __init__(self, peers: Peers, profile: Profile, session_id: str) -> None:

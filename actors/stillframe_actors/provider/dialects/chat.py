@@ -4,9 +4,9 @@ from functools import partial
 
 import orjson
 
-from ..context import Prompt
-from ..snapshot import ModelSpec, Snapshot
-from ..transcript import AssistantMessage, StoredMessage, ToolResults, UserMessage
+from ...values.context import Prompt
+from ...values.snapshot import ModelSpec, Snapshot
+from ...values.transcript import AssistantMessage, StoredMessage, ToolResults, UserMessage
 from . import body, markers
 from .body import Json
 

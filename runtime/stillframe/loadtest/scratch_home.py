@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from stillframe_actors.errors import SourceError
-from stillframe_actors.files import read_text
-from stillframe_actors.profile import DELIMITER
+from stillframe_actors.ports.files import read_text
+from stillframe_actors.ports.profile import DELIMITER
+from stillframe_actors.values.errors import SourceError
 
 from ..config.loader import ConfigLoader
 from ..home import profile_folder

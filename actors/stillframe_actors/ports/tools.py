@@ -7,12 +7,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from .events import Notice
+from ..values.events import Notice
+from ..values.settings import Settings
+from ..values.snapshot import Snapshot, ToolSpec
+from ..values.transcript import Injection
 from .profile import Profile
-from .settings import Settings
-from .snapshot import Snapshot, ToolSpec
-from .storage import Setup
-from .transcript import Injection
+from .store import Setup
 
 Deps = TypeVar("Deps")
 

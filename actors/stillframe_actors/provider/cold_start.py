@@ -4,16 +4,16 @@ from collections import OrderedDict
 
 import anyio
 
-from ..caching import cache_seconds, minimum_tokens
-from ..clock import Clock
-from ..snapshot import TOOLS, Snapshot
-from ..text import digest, estimate_tokens
+from ..ports.clock import Clock
+from ..values.caching import cache_seconds, minimum_tokens
+from ..values.snapshot import TOOLS, Snapshot
+from ..values.text import digest, estimate_tokens
 
 REMEMBERED_PREFIXES = 50_000
 WORTH_WAITING_TOKENS = 1024  # where the provider's minimum is not known
 
 
-class Warmth:
+class ColdStart:
     """Lifetimes follow the injected clock. The wait is in real time, so it ends even if that clock stands still."""
 
     def __init__(self, clock: Clock) -> None:

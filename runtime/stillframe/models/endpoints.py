@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from stillframe_actors.clock import Clock
 from stillframe_actors.kernel import Workers
-from stillframe_actors.transport import Endpoint, Transport
+from stillframe_actors.ports.clock import Clock
+from stillframe_actors.ports.transport import Endpoint, Transport
 
 from .local import LocalModel
 
@@ -33,7 +33,7 @@ async def connect(endpoint: Endpoint, workers: Workers, clock: Clock) -> AsyncIt
 
 
 def _simulator(clock: Clock) -> AbstractAsyncContextManager[str]:
-    from .simulator import Simulator, serve  # imported on use, and so in a thread
+    from ..simulator import Simulator, serve  # imported on use, and so in a thread
 
     return serve(Simulator(clock=clock))
 

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 import anyio
 import orjson
 
-from stillframe_actors.errors import ConfigError
 from stillframe_actors.kernel import Workers
-from stillframe_actors.transport import WireRequest, WireResponse
+from stillframe_actors.ports.transport import WireRequest, WireResponse
+from stillframe_actors.values.errors import ConfigError
 
 if TYPE_CHECKING:
     from stillframe_actors.provider.http import HttpTransport

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from ..context import Prompt
-from ..errors import ProviderError
-from ..events import ReasoningDelta, TextDelta
-from ..exchange import Completion, Exchange
-from ..receipts import Usage
-from ..snapshot import ModelSpec
-from ..text import clean
-from ..transcript import Opaque
+from ...values.context import Prompt
+from ...values.errors import ProviderError
+from ...values.events import ReasoningDelta, TextDelta
+from ...values.exchange import Completion, Exchange
+from ...values.receipts import Usage
+from ...values.snapshot import ModelSpec
+from ...values.text import clean
+from ...values.transcript import Opaque
 
 T = TypeVar("T")
 

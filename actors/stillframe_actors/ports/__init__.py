@@ -1,0 +1,1 @@
+"""What the runtime supplies to the actors: stores, transports, tools, hooks, profiles, files and the clock."""
