@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from ..values.events import Notice
@@ -61,9 +62,15 @@ class Toolset:
     def __init__(self, tools: Iterable[Tool], notices: tuple[Notice, ...] = ()) -> None:
         self.by_name = {tool.spec.name: tool for tool in sorted(tools, key=lambda tool: tool.spec.name)}
         self.specs = tuple(tool.spec for tool in self.by_name.values())
-        self.listing = "\n".join(f"{spec.name}: {spec.description} {spec.parameters}" for spec in self.specs)
+        self.listing = "\n".join(map(_line, self.specs))
         self.names = frozenset(self.by_name)
         self.notices = notices  # why some are missing
+
+
+def _line(spec: ToolSpec) -> str:
+    """Describe a tool for drift to compare. The keys are sorted, so a new order of properties is no change."""
+    schema = msgspec.json.encode(msgspec.json.decode(spec.parameters), order="sorted").decode()
+    return f"{spec.name}: {spec.description} {schema}"
 
 
 class Toolbox(Protocol):

@@ -15,7 +15,7 @@ import msgspec
 from stillframe_actors.ports.tools import Invocation, ToolContext
 from stillframe_actors.values.snapshot import ToolSpec
 
-from .results import to_json
+from .schema import encode
 
 # The parser drops the prose that it has no name for, so the description is the docstring without these.
 _PARAMETER_DOCS = re.compile(
@@ -102,7 +102,7 @@ def describe(name: str, arguments: type, docstring: str) -> ToolSpec:
     for parameter in docstring_parser.parse(docstring).params:
         if parameter.description and parameter.arg_name in schema["properties"]:
             schema["properties"][parameter.arg_name]["description"] = parameter.description
-    return ToolSpec(name, _PARAMETER_DOCS.sub("", docstring).strip(), to_json(with_typed_enums(schema)))
+    return ToolSpec(name, _PARAMETER_DOCS.sub("", docstring).strip(), encode(with_typed_enums(schema)))
 
 
 def with_typed_enums(schema: Any) -> Any:

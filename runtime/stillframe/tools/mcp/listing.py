@@ -11,7 +11,7 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.snapshot import ToolSpec
 from stillframe_actors.values.text import clean, digest, shorten
 
-from ..results import to_json
+from ..schema import encode
 from ..signature import with_typed_enums
 from .config import ServerConfig, notice
 
@@ -56,7 +56,7 @@ def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer]
             continue
         name = start + _fit(tool.name, re.sub(r"[^a-zA-Z0-9_-]", "_", tool.name), _NAME_CHARS - len(start))
         whole = {"type": "object", "properties": {}} | tool.schema  # providers insist on both keys
-        schema = clean(to_json(with_typed_enums(whole)))
+        schema = clean(encode(with_typed_enums(whole)))
         if len(schema) > SCHEMA_CHARS:
             problems.append(f"{name} is left out: its schema is over {SCHEMA_CHARS:,} characters")
             continue
