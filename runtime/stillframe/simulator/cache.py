@@ -47,7 +47,7 @@ class Cache:
         self._pool(rules.ttl).store(prefix.block_keys(), now)
 
     def _in_blocks(self, prefix: Prefix, request: Request, rules: Rules, now: float) -> tuple[Bill, Write]:
-        pool = self._pool(_SECONDS["24h"] if rules.hosted_by_openai and request.retention == "24h" else rules.ttl)
+        pool = self._pool(lifetime_of(prefix, request, rules))
         keys = prefix.block_keys() if prefix.tokens >= rules.minimum else []
         # The last token is always computed, since the reply starts from it.
         read = min(pool.match(reversed(keys), now), (prefix.tokens - 1) // rules.block_tokens) * rules.block_tokens
@@ -87,6 +87,15 @@ class Cache:
             entries[point.key] = max(now, entries.pop(point.key, (now, 0))[0]), lifetime
         while len(entries) > self._capacity or (entries and sum(next(iter(entries.values()))) < now):
             entries.popitem(last=False)
+
+
+def lifetime_of(prefix: Prefix, request: Request, rules: Rules) -> float | None:
+    """For how many idle seconds the cache keeps the end of what a request writes. None is no limit."""
+    if rules.cache == "anthropic":
+        return _SECONDS[markers[-1].ttl if (markers := _markers(prefix, request)) else "5m"]
+    if rules.cache == "openai":
+        return _SECONDS[request.ttl]
+    return _SECONDS["24h"] if rules.hosted_by_openai and request.retention == "24h" else rules.ttl
 
 
 def _markers(prefix: Prefix, request: Request) -> tuple[Marker, ...]:

@@ -129,13 +129,11 @@ class Scan:
             prefix.tool_rounds = 0
 
     def _append(self, prefix: Prefix, part: Part) -> None:
-        label = f"<{part.role} {part.ref}>" if part.kind in ("call", "result") else f"<{part.role}>"
-        data = (label + part.text).encode()
-        data += b"\0" * (-len(data) % BYTES_PER_TOKEN)
+        data = encode(part)
         prefix.key = sha256(prefix.key + data).digest()
         prefix.tokens += len(data) // BYTES_PER_TOKEN
         if part.kind != "thinking":
-            unordered = (label + part.unordered).encode() if part.unordered else data
+            unordered = (_label(part) + part.unordered).encode() if part.unordered else data
             prefix.binding = sha256(prefix.binding + unordered).digest()
         if part.kind == "tool":
             prefix.tools += (part.ref,)
@@ -150,6 +148,16 @@ class Scan:
         if part.marker:
             prefix.markers = with_marker(prefix.markers, Marker(part.marker, prefix.points))
         prefix.role, prefix.kind = part.role, part.kind
+
+
+def encode(part: Part) -> bytes:
+    """The bytes that a part adds to a prompt, padded to whole tokens."""
+    data = (_label(part) + part.text).encode()
+    return data + b"\0" * (-len(data) % BYTES_PER_TOKEN)
+
+
+def _label(part: Part) -> str:
+    return f"<{part.role} {part.ref}>" if part.kind in ("call", "result") else f"<{part.role}>"
 
 
 def with_marker(markers: tuple[Marker, ...], marker: Marker) -> tuple[Marker, ...]:
@@ -189,12 +197,12 @@ def _fill_blocks(prefix: Prefix, data: bytes, size: int) -> None:
 
 
 class Reader:
-    def __init__(self) -> None:
-        self._known: Recent[Prefix] = Recent(MEMO_BYTES)
+    def __init__(self, memo_bytes: int = MEMO_BYTES) -> None:
+        self._known: Recent[Prefix] = Recent(memo_bytes)
 
     def read(self, dialect: Dialect, request: Request, rules: Rules) -> tuple[Prefix, list[Part]]:
         """The whole prompt, and the parts of its last message."""
-        scan, messages, scope = Scan(dialect, request, rules), request.messages, _scope(request, rules)
+        scan, messages, scope = Scan(dialect, request, rules), request.messages, cache_scope(request, rules)
         head = (dialect.name, scope, request.settings, request.drop_stale_thinking)
         hashes = (hash((head, bytes(request.tools), bytes(request.system))), *map(hash, map(bytes, messages)))
         done, prefix = self._longest_known(hashes)
@@ -223,7 +231,7 @@ class Reader:
         return 0, None
 
 
-def _scope(request: Request, rules: Rules) -> str:
+def cache_scope(request: Request, rules: Rules) -> str:
     """Requests share a cache only if this is the same."""
     if not rules.hosted_by_openai:
         return request.model

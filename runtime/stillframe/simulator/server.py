@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -107,9 +107,13 @@ async def _receive(stream: SocketStream, connection: h11.Connection) -> tuple[h1
 
 async def _send(stream: SocketStream, connection: h11.Connection, response: WireResponse, with_body: bool) -> None:
     head = connection.send(h11.Response(status_code=response.status, headers=list(response.headers.items())))
-    async for chunk in response.body:
-        if with_body:
-            await stream.send(head + connection.send(h11.Data(data=chunk)))
-            head = b""
+    try:
+        async for chunk in response.body:
+            if with_body:
+                await stream.send(head + connection.send(h11.Data(data=chunk)))
+                head = b""
+    finally:
+        if isinstance(response.body, AsyncGenerator):  # it may hold a connection, and the client may have left early
+            await response.body.aclose()
     if tail := head + connection.send(h11.EndOfMessage()):
         await stream.send(tail)
