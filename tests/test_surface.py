@@ -11,7 +11,7 @@ EXPORTS = {
     "stillframe": """Runtime Session Memory Reply Usage Receipt Drift Message ToolCall Image SessionInfo ToolContext
         StillframeError ClosedError CompressionError ConfigError ContextOverflowError MemoryWriteError OverloadedError
         ProviderError SessionNotFoundError SourceError StoreError SupersededError ToolError TurnConflictError
-        UsageError""",
+        UsageError File OutputError""",
     "stillframe.events": """Event MemorySaved Notice ReasoningDelta Rebuilt RequestFinished TextDelta ToolFinished
         ToolStarted TurnFinished""",
     "stillframe.hooks": """after_review approve_tool before_compression memory_provider pre_llm_call Approval

@@ -9,6 +9,7 @@ from stillframe_actors.values.errors import (
     ConfigError,
     ContextOverflowError,
     MemoryWriteError,
+    OutputError,
     OverloadedError,
     ProviderError,
     SessionNotFoundError,
@@ -22,7 +23,7 @@ from stillframe_actors.values.errors import (
 )
 from stillframe_actors.values.events import Reply
 from stillframe_actors.values.receipts import Receipt, Usage
-from stillframe_actors.values.transcript import Image, Message, ToolCall
+from stillframe_actors.values.transcript import File, Image, Message, ToolCall
 
 from .memory import Memory
 from .runtime import Runtime
@@ -34,10 +35,12 @@ __all__ = [
     "ConfigError",
     "ContextOverflowError",
     "Drift",
+    "File",
     "Image",
     "Memory",
     "MemoryWriteError",
     "Message",
+    "OutputError",
     "OverloadedError",
     "ProviderError",
     "Receipt",

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..values.events import Notice
 from ..values.settings import Settings
 from ..values.snapshot import Snapshot, ToolSpec
-from ..values.transcript import Injection
+from ..values.transcript import Image, Injection
 from .profile import Profile
 from .store import Setup
 
@@ -43,6 +43,7 @@ class ToolOutput(Struct, frozen=True):
     text: str
     is_error: bool = False
     injected: tuple[Injection, ...] = ()
+    images: tuple[Image, ...] = ()
 
 
 class Tool(Protocol):

@@ -10,6 +10,7 @@ StillframeError
 ├── SupersededError           another runtime took the session during a turn
 ├── ProviderError
 │   └── ContextOverflowError
+├── OutputError               the reply never fitted the type that was asked for
 ├── CompressionError
 │   └── NothingToSummariseError
 ├── StoreError
@@ -79,6 +80,14 @@ class ProviderError(StillframeError):
 
 class ContextOverflowError(ProviderError):
     """The request does not fit the model's window, and compression could not make it fit."""
+
+
+class OutputError(StillframeError):
+    """The model's reply does not fit `output`, even after corrections. `text` is that reply, which is in history."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
 
 
 class CompressionError(StillframeError):

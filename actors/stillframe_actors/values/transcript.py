@@ -4,6 +4,8 @@ A turn is a `UserMessage`, any number of `AssistantMessage` and `ToolResults` pa
 `AssistantMessage`. What Stillframe adds to a message is kept apart from what was said, as `Injection`s.
 """
 
+import html
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -12,21 +14,35 @@ from msgspec import Struct
 from .text import estimate_tokens
 
 IMAGE_TOKENS = 1500
+PDF_PAGE_TOKENS = 2000
 FRAMING_TOKENS = 4
+
+PDF = "application/pdf"
+
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_FILE_TAG = re.compile(r"<(?=\s*+/?\s*+attached_file\b)", re.IGNORECASE)
 
 
 class Image(Struct, frozen=True):
-    """A picture in a user message. `media_type` is image/png, image/jpeg, image/gif or image/webp."""
+    """A picture from a user or a tool. `media_type` is image/png, image/jpeg, image/gif or image/webp."""
 
     data: bytes
     media_type: str
 
 
+class File(Struct, frozen=True):
+    """A document in a user message: a PDF, or UTF-8 text with a `media_type` such as text/csv or application/json."""
+
+    data: bytes
+    media_type: str
+    name: str
+
+
 class Injection(Struct, frozen=True, omit_defaults=True, gc=False):
-    kind: Literal["rules", "skill", "hook", "drift", "summary"]
+    kind: Literal["rules", "skill", "hook", "drift", "summary", "output"]
     key: str  # the file, skill, hook or source that it came from
     text: str
-    basis: str = ""  # for drift: the source's whole text as the model now knows it; never sent
+    basis: str = ""  # never sent. For drift, the source's whole text as the model now knows it; for output, the schema
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -49,10 +65,16 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
     text: str
     images: tuple[Image, ...] = ()
     injected: tuple[Injection, ...] = ()
+    files: tuple[File, ...] = ()
+
+    @property
+    def pdfs(self) -> tuple[File, ...]:
+        return tuple(file for file in self.files if file.media_type == PDF)
 
     @property
     def sent_text(self) -> str:
-        return _with_injected(self.text, self.injected)
+        """The text files, then what was said, then what was injected. As text, a file reaches any model."""
+        return _with_injected(with_files(self.text, self.files), self.injected)
 
 
 class AssistantMessage(Struct, frozen=True, tag="assistant", omit_defaults=True, gc=False):
@@ -77,10 +99,12 @@ class ToolResult(Struct, frozen=True, omit_defaults=True, gc=False):
     text: str
     is_error: bool = False
     injected: tuple[Injection, ...] = ()
+    images: tuple[Image, ...] = ()
 
     @property
     def sent_text(self) -> str:
-        return _with_injected(self.text if self.text.strip() else "[no output]", self.injected)
+        blank = "[image attached]" if self.images else "[no output]"
+        return _with_injected(self.text if self.text.strip() else blank, self.injected)
 
 
 class ToolResults(Struct, frozen=True, tag="tools", gc=False):
@@ -102,6 +126,20 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_call_id: str | None = None
     is_error: bool = False
     interrupted: bool = False
+    files: tuple[File, ...] = ()
+
+
+def with_files(text: str, files: tuple[File, ...]) -> str:
+    """Put each text file before `text`, between tags that neither its name nor its content can close."""
+    if not files:
+        return text
+    blocks = [
+        f'<attached_file name="{html.escape(file.name)}" type="{file.media_type}">\n'
+        f"{_FILE_TAG.sub('&lt;', file.data.decode('utf-8-sig'))}\n</attached_file>"
+        for file in files
+        if file.media_type != PDF
+    ]
+    return "\n\n".join(filter(None, (*blocks, text)))
 
 
 def _with_injected(text: str, injected: tuple[Injection, ...]) -> str:
@@ -114,6 +152,12 @@ def injections(message: StoredMessage) -> tuple[Injection, ...]:
     return message.injected if isinstance(message, UserMessage) else ()
 
 
+def images_of(message: StoredMessage) -> tuple[Image, ...]:
+    if isinstance(message, ToolResults):
+        return tuple(image for result in message.results for image in result.images)
+    return message.images if isinstance(message, UserMessage) else ()
+
+
 def ends_turn(message: StoredMessage) -> bool:
     return isinstance(message, AssistantMessage) and not message.tool_calls
 
@@ -123,10 +167,12 @@ def weigh(message: StoredMessage) -> int:
     match message:
         case UserMessage():
             tokens = estimate_tokens(message.sent_text) + IMAGE_TOKENS * len(message.images)
+            for pdf in message.pdfs:  # a compressed PDF hides its pages, and counts as one until usage is reported
+                tokens += PDF_PAGE_TOKENS * (len(_PDF_PAGE.findall(pdf.data)) or 1)
         case AssistantMessage():
             tokens = estimate_tokens(message.text) + sum(estimate_tokens(c.arguments) for c in message.tool_calls)
         case ToolResults():
-            tokens = sum(estimate_tokens(result.sent_text) for result in message.results)
+            tokens = sum(estimate_tokens(r.sent_text) + IMAGE_TOKENS * len(r.images) for r in message.results)
     return tokens + FRAMING_TOKENS
 
 
@@ -135,9 +181,11 @@ def as_history(messages: Iterable[StoredMessage]) -> Iterator[Message]:
     for message in messages:
         match message:
             case UserMessage():
-                yield Message("user", message.text, images=message.images)
+                yield Message("user", message.text, images=message.images, files=message.files)
             case AssistantMessage():
                 yield Message("assistant", message.text, tool_calls=message.tool_calls, interrupted=message.interrupted)
             case ToolResults():
                 for result in message.results:
-                    yield Message("tool", result.text, tool_call_id=result.call_id, is_error=result.is_error)
+                    yield Message(
+                        "tool", result.text, result.images, tool_call_id=result.call_id, is_error=result.is_error
+                    )
