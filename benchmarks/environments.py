@@ -11,10 +11,16 @@ from .results import Refused
 
 PEERS = {
     "openai_agents": ["openai-agents==0.28.*"],
-    "langgraph": ["langgraph==1.3.*", "langchain", "langchain-openai", "langgraph-checkpoint-sqlite"],
-    "pydantic_ai": ["pydantic-ai-slim[openai]==2.82.*"],
+    "langgraph": [
+        "langgraph==1.3.*",
+        "langchain",
+        "langchain-openai",
+        "langchain-anthropic",
+        "langgraph-checkpoint-sqlite",
+    ],
+    "pydantic_ai": ["pydantic-ai-slim[openai,anthropic]==2.82.*"],
     "openai_sdk": ["openai[aiohttp]==3.76.*"],
-    "hermes": ["hermes-agent==0.19.*"],
+    "hermes": ["hermes-agent[anthropic]==0.19.*"],
 }
 _FOLDER = ROOT / ".cache/peers"
 _UV = Path(sys.executable).with_name("uv")

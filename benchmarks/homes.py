@@ -17,6 +17,11 @@ def model_config(url):
     return {"provider": "custom", "default": MODEL, "base_url": url, "api_key": API_KEY}
 
 
+def streaming_model_config(url, dialect):
+    """Name the dialect, and let all of workload S's streams be open at once."""
+    return model_config(url) | {"api_mode": dialect, "max_concurrency": 10_000}
+
+
 def write_home(home, url, *, reviews=False, skills=0, **sections):
     """W's home: default settings but for reviews, and the system prompt as SOUL.md."""
     config = {"model": model_config(url), **({} if reviews else {"memory": {"nudge_interval": 0}}), **sections}

@@ -32,14 +32,19 @@ class Arrival(NamedTuple):
     body_bytes: int
 
 
-@contextmanager
 def serving(delay=0.0):
-    """The base URL of a mock in a process of its own. `delay` is the seconds between chunks."""
-    command = [sys.executable, "-m", "benchmarks.mock", "--delay", str(delay)]
+    """Give the base URL of a mock in a process of its own. `delay` is the seconds between chunks."""
+    return started("benchmarks.mock", "--delay", delay)
+
+
+@contextmanager
+def started(module, *arguments):
+    """Run a mock's module for as long as the block lasts, and give the URL that it prints."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()
-            assert url.startswith("http://"), "the mock did not start"
+            assert url.startswith("http"), "the mock did not start"
             yield url
         finally:
             server.kill()
@@ -60,15 +65,18 @@ def allow_many_sockets():
     resource.setrlimit(resource.RLIMIT_NOFILE, (65_536 if hard == resource.RLIM_INFINITY else hard, hard))
 
 
-def _frame(data):
-    """One event as one HTTP chunk, which is how providers send them."""
-    event = b"data: %b\n\n" % data
+def chunk(event):
+    """Frame one event as one HTTP chunk, which is how providers send them."""
     return b"%x\r\n%b\r\n" % (len(event), event)
 
 
+def _frame(data):
+    return chunk(b"data: %b\n\n" % data)
+
+
 def _event(**fields):
-    chunk = {"id": "chatcmpl-w", "object": "chat.completion.chunk", "created": 1, "model": MODEL, **fields}
-    return json.dumps(chunk, separators=(",", ":")).encode()
+    event = {"id": "chatcmpl-w", "object": "chat.completion.chunk", "created": 1, "model": MODEL, **fields}
+    return json.dumps(event, separators=(",", ":")).encode()
 
 
 def _delta(finish_reason=None, **delta):

@@ -9,24 +9,25 @@ from .rows import ROWS
 
 WIDTH, BAR, FRAME, CAPTION = 860, 24, 110, 34
 _PANELS = {
-    "turns": ("cpu_ms", "CPU per turn on workload W"),
-    "first-byte": ("p50_ms", "From the call to the first request byte, p50"),
-    "rebuild": ("p50_ms", "Prompt rebuild, p50"),
-    "import": ("ms", "Import in a new process"),
+    "capacity": ("capacity", "Streams of 50 tokens a second that one process keeps up with; longer is better"),
+    "turns": ("cpu_ms", "CPU per turn on workload W, ms"),
+    "first-byte": ("p50_ms", "From the call to the first request byte, p50, ms"),
+    "rebuild": ("p50_ms", "Prompt rebuild, p50, ms"),
+    "import": ("ms", "Import in a new process, ms"),
 }
 _OURS, _OTHERS = "#0072b2", "#999999"
 
 
 def svg(found):
     root, top = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", role="img"), 0
-    ElementTree.SubElement(root, "title").text = "Stillframe's benchmarks, in milliseconds; shorter is better"
+    ElementTree.SubElement(root, "title").text = "Stillframe's benchmarks, beside other runtimes"
     for row in ROWS:
         if row.name in _PANELS and row.name in found.rows and (bars := _bars(row, found.rows[row.name])):
             height = FRAME + BAR * len(bars)
             panel = ElementTree.SubElement(root, "g", transform=f"translate(0 {top})")
             panel.append(_chart(bars).to_svg_group(WIDTH, height))
             caption = ElementTree.SubElement(panel, "text", {"x": "16", "y": str(CAPTION), "font-weight": "bold"})
-            caption.text = f"{_PANELS[row.name][1]}, ms" + (" (tiny run: means nothing)" if found.tiny else "")
+            caption.text = _PANELS[row.name][1] + (" (tiny run: means nothing)" if found.tiny else "")
             top += height
     if not top:
         raise Refused(f"nothing to plot: the results have none of the rows {', '.join(_PANELS)}")
@@ -43,7 +44,8 @@ def _bars(row, result):
         measured = result.cases.get(case.label)
         if measured and not measured.error and not (row.name == "rebuild" and case.scenario):
             median = measured.figures[_PANELS[row.name][0]].median
-            bars.append((median, f"{case.label}: {number(median)}", _OURS if case.subject == "stillframe" else _OTHERS))
+            colour = _OURS if case.subject in ("stillframe", "server") else _OTHERS
+            bars.append((median, f"{case.label}: {number(median)}", colour))
     return sorted(bars)
 
 

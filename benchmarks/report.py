@@ -35,13 +35,18 @@ def figures(name, row):
 
 def targets(found):
     lines = [[name, *_verdict(verdict)] for name, row in found.rows.items() for verdict in row.verdicts]
-    return _table("Targets", ["Row", "Measure", "Divided by", "Value", "Range", "At most", "Verdict"], lines)
+    return _table("Targets", ["Row", "Measure", "Divided by", "Value", "Range", "Target", "Verdict"], lines)
 
 
 def _verdict(verdict):
     target, value = verdict.target, verdict.value
     base = target.base_figure or verdict.best or ("the best peer" if target.against[1:] else "".join(target.against))
-    limit = "" if target.limit is None else f"{target.limit:.3g}" + (f", aim {target.aim:.3g}" if target.aim else "")
+    bound = "at least" if target.at_least else "at most"
+    limit = (
+        ""
+        if target.limit is None
+        else f"{bound} {target.limit:.3g}" + (f", aim {target.aim:.3g}" if target.aim else "")
+    )
     measured = [number(value.median), _spread(value)] if value else ["", ""]
     word = {True: "holds", False: "MISSED", None: "no target" if value else "not measured"}[verdict.holds]
     if verdict.holds and target.aim:

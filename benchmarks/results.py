@@ -1,5 +1,6 @@
 """What a run found, as it is kept in JSON, and the arithmetic from samples to verdicts."""
 
+import operator
 import os
 import statistics
 
@@ -71,10 +72,13 @@ def judge(target, cases):
     value, best = cases[target.case].figures[target.figure], None
     if target.against:
         bases = {label: cases[label].figures[target.base_figure or target.figure] for label in target.against}
-        best = min(bases, key=lambda label: bases[label].median)
+        best = (max if target.at_least else min)(bases, key=lambda label: bases[label].median)
+        if not bases[best].low:
+            return Verdict(target)  # a capacity can be zero
         ratios = [ours / theirs for ours, theirs in zip(value.samples, bases[best].samples, strict=True)]
         value = Figure(value.median / bases[best].median, min(ratios), max(ratios), ratios)
-    holds, aim_holds = (None if limit is None else value.median <= limit for limit in (target.limit, target.aim))
+    within = operator.ge if target.at_least else operator.le
+    holds, aim_holds = (None if limit is None else within(value.median, limit) for limit in (target.limit, target.aim))
     return Verdict(target, best, value, holds, aim_holds)
 
 

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from .replies import CHAT, MESSAGES, RESPONSES
+
 
 class Case(Struct, frozen=True):
     """One subject with its options. Each sample of it is taken in a new process."""
@@ -18,7 +20,7 @@ class Case(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True):
-    """`figure` of `case`, divided by the lowest among `against`. Without `against`, the figure itself."""
+    """`figure` of `case`, divided by the best among `against`. Without `against`, the figure itself."""
 
     case: str
     figure: str
@@ -26,6 +28,7 @@ class Target(Struct, frozen=True):
     limit: float | None = None  # None: reported, not judged
     aim: float | None = None
     base_figure: str | None = None  # if it is not `figure`
+    at_least: bool = False  # more is better, so the limit is a lower one
 
 
 class Row(Struct, frozen=True):
@@ -36,9 +39,11 @@ class Row(Struct, frozen=True):
     targets: list[Target]
     tiny: dict
     repeats_itself: bool = False  # too slow to set up more than once, so the scenario takes `samples`
+    finds_capacity: bool = False  # by trials of the scenario, the first with each case's `streams`
 
 
 OURS, OURS_TRIO, FLOOR, FLOOR_TRIO = "Stillframe", "Stillframe, trio", "httpx floor", "httpx floor, trio"
+SERVER, PROTOCOL = "Stillframe, server", "Protocol floor"
 SDK, SDK_AIOHTTP, HERMES = "openai SDK", "openai SDK, aiohttp", "Hermes Agent"
 _LIBRARIES = {"OpenAI Agents SDK": "openai_agents", "Pydantic AI": "pydantic_ai", "LangGraph": "langgraph"}
 FRAMEWORKS, SDKS = (*_LIBRARIES, HERMES), (SDK, SDK_AIOHTTP)
@@ -64,11 +69,47 @@ def _both_backends(profiles=0, **options):
     ]
 
 
-def _within_floor(limit):
-    return [Target(OURS, "cpu_ms", (FLOOR,), limit), Target(OURS_TRIO, "cpu_ms", (FLOOR_TRIO,), limit)]
+def _within_floor(limit, aim=None):
+    return [Target(OURS, "cpu_ms", (FLOOR,), limit, aim), Target(OURS_TRIO, "cpu_ms", (FLOOR_TRIO,), limit, aim)]
+
+
+_STREAMING = {  # the subject of each case on workload S, its options, and a guess at its capacity
+    PROTOCOL: ("protocol", {}, 900),
+    OURS: ("stillframe", {}, 700),
+    OURS_TRIO: ("stillframe", {"backend": "trio"}, 700),
+    SERVER: ("server", {}, 450),
+    SDK_AIOHTTP: ("peers.openai_sdk", {"aiohttp": True}, 130),
+    **{label: (f"peers.{peer}", {}, 45) for label, peer in _LIBRARIES.items()},
+    HERMES: ("peers.hermes", {}, 10),
+}
+_NOT_IN = {CHAT: (), MESSAGES: (SDK_AIOHTTP, "OpenAI Agents SDK"), RESPONSES: (SDK_AIOHTTP,)}
+
+
+def _streaming_rows(dialect, suffix, title):
+    """Make workload S's two rows for a dialect. Peers fall far behind at 200 streams, so only the second has them."""
+    fixed, searched = [], []
+    for label, (subject, options, guess) in _STREAMING.items():
+        if label not in _NOT_IN[dialect]:
+            searched.append(case := Case(label, subject, {**options, "dialect": dialect, "streams": guess}))
+            fixed += [] if case.peer else [Case(label, subject, case.options | {"streams": 200})]
+    frameworks = tuple(label for label in FRAMEWORKS if label not in _NOT_IN[dialect])
+    costs = [Target(ours, "cpu_us", (PROTOCOL,), 1.6, aim=1.2) for ours in (OURS, OURS_TRIO)]
+    capacities = [
+        *(Target(ours, "capacity", (PROTOCOL,), 0.6, aim=0.85, at_least=True) for ours in (OURS, OURS_TRIO)),
+        *(Target(ours, "capacity", frameworks, 7, aim=10, at_least=True) for ours in (OURS, OURS_TRIO)),
+        Target(SERVER, "capacity", (OURS,), 0.5, aim=0.7, at_least=True),
+    ]
+    tiny = {"streams": 2, "tokens": 5}
+    return [
+        Row(f"streams{suffix}", f"CPU a token and delay on S, {title}", "streams", fixed, costs, tiny),
+        Row(f"capacity{suffix}", f"Capacity on S, {title}", "streams", searched, capacities, tiny, finds_capacity=True),
+    ]
 
 
 ROWS = [
+    *_streaming_rows(CHAT, "", "Chat Completions"),
+    *_streaming_rows(MESSAGES, "-anthropic", "Anthropic Messages"),
+    *_streaming_rows(RESPONSES, "-responses", "Responses"),
     Row(
         "turns",
         "CPU per turn on W",
@@ -80,7 +121,7 @@ ROWS = [
             *_frameworks({"sessions": 20}, hermes={"sessions": 2}),
         ],
         [
-            *(Target(ours, "cpu_ms", FRAMEWORKS, 1 / 7, aim=1 / 10) for ours in (OURS, OURS_TRIO)),
+            *(Target(ours, "cpu_ms", FRAMEWORKS, 1 / 12, aim=1 / 20) for ours in (OURS, OURS_TRIO)),
             *(Target(ours, "cpu_ms", SDKS, 1) for ours in (OURS, OURS_TRIO)),
             *_within_floor(2),
             Target("Stillframe, reviews on", "cpu_ms", (OURS,)),
@@ -97,7 +138,7 @@ ROWS = [
             *_sdks(),
             *_frameworks({"sessions": 3}, hermes={"sessions": 1}),
         ],
-        [Target(OURS, "p50_ms", (*SDKS, *FRAMEWORKS), 1 / 5), Target(OURS, "p50_ms", FRAMEWORKS)],
+        [Target(OURS, "p50_ms", FRAMEWORKS, 1 / 5, aim=1 / 8), Target(OURS, "p50_ms", SDKS)],
         _SMALL,
     ),
     Row(
@@ -110,7 +151,7 @@ ROWS = [
             Case("compress(), less the model", "stillframe", tiny={"rebuilds": 3}, scenario="rebuilds.compress"),
             Case("Many at once", "stillframe", {"sessions": 1000}, tiny={"sessions": 3}, scenario="rebuilds.at_once"),
         ],
-        [Target(OURS, "p50_ms", (HERMES,), 1 / 2, aim=1 / 4)],
+        [Target(OURS, "p50_ms", (HERMES,), 1 / 4, aim=1 / 6)],
         {},
     ),
     Row(
@@ -138,7 +179,7 @@ ROWS = [
         "CPU per turn with a profile for each session",
         "turns.steady",
         _both_backends(profiles=1000, sessions=1000, turns=2),
-        _within_floor(2.5),
+        _within_floor(2, aim=1.5),
         _SMALL,
     ),
     Row(

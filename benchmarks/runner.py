@@ -12,13 +12,14 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from . import environments
+from . import capacity, environments
 from .measure import SCRATCH
 from .mock import ROOT
 from .results import CaseResult, Figure, Machine, RowResult, judge
 from .workload import InvalidRun
 
 SAMPLE_SECONDS = 900
+PRECISION, PEER_PRECISION = 1.12, 1.25  # the factor within which a capacity is found
 
 
 def machine():
@@ -38,7 +39,7 @@ def run_row(row, *, peers, tiny, repeats):
     for _ in range(1 if row.repeats_itself else repeats):
         for case in [case for case in cases if not found[case.label].error]:
             try:
-                figures = _sample(case.scenario or row.scenario, case, found[case.label].options, bool(peers))
+                figures = _measure(row, case, found[case.label].options, bool(peers), tiny)
             except InvalidRun as error:
                 found[case.label].error = str(error)
                 continue
@@ -54,6 +55,22 @@ def run_row(row, *, peers, tiny, repeats):
 
 def _options(row, case, tiny, repeats):
     return case.options | (row.tiny | case.tiny if tiny else {}) | ({"samples": repeats} if row.repeats_itself else {})
+
+
+def _measure(row, case, options, isolate, tiny):
+    """Take one sample. That of a capacity is a search, in which each trial has a process of its own."""
+    scenario = case.scenario or row.scenario
+    if not row.finds_capacity:
+        return _sample(scenario, case, options, isolate)
+    if tiny:  # a search has no small size, so one trial stands for it
+        return {"capacity": options["streams"], **_sample(scenario, case, options, isolate)}
+
+    def trial(streams):
+        figures = _sample(scenario, case, options | {"streams": streams, "give_up": True}, isolate)
+        print(f"{case.label}, {streams} streams: {'kept up' if figures['kept_up'] else 'fell behind'}", file=sys.stderr)
+        return figures
+
+    return capacity.search(trial, options["streams"], PEER_PRECISION if case.peer else PRECISION)
 
 
 def _sample(scenario, case, options, isolate):

@@ -1,4 +1,4 @@
-"""Workload W, as every subject sees it. Peers import this from their own environments, so it needs only anyio."""
+"""The workloads, as every subject sees them. Peers import this from their own environments, so it needs only anyio."""
 
 import inspect
 import statistics
@@ -14,6 +14,16 @@ CHUNKS = [f"word{number:02} " for number in range(19)] + ["done."]
 REPLY = "".join(CHUNKS)
 MESSAGE_CHARS = 200
 IDLE_SECONDS = 0.05
+
+TOKENS = 200  # in each reply of workload S
+TOKEN_SECONDS = 0.02
+MOST_DELAY_MS = 100  # at p99, for a subject that keeps up
+WARM_UP = "warm-up"  # the name of the untimed session, whose reply is not paced
+
+
+def stamp():
+    """Make a token of workload S: the present microsecond, on the clock that all processes of a machine share."""
+    return b" %014d" % (time.monotonic_ns() // 1000)
 
 
 def prose(chars, topic="order"):

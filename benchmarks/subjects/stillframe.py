@@ -13,25 +13,28 @@ from ..workload import SYSTEM_PROMPT, TOOLS, require
 IMPORT = "from stillframe import Runtime"  # the package alone loads nothing
 
 
-async def talk(session, text):
+async def talk(session, text, note=str):
     async with session.stream(text) as events:
-        return "".join([event.text async for event in events if isinstance(event, TextDelta)])
+        return "".join([note(event.text) async for event in events if isinstance(event, TextDelta)])
 
 
 @asynccontextmanager
-async def connect(url, folder, *, reviews=False, skills=0, profiles=0):
+async def connect(url, folder, *, reviews=False, skills=0, profiles=0, dialect=None):
     """With `profiles`, sessions go round that many, each of which has a USER.md of its own."""
-    home = homes.write_home(folder / "home", url, reviews=reviews, skills=skills)
+    model = homes.streaming_model_config(url, dialect) if dialect else homes.model_config(url)
+    home = homes.write_home(folder / "home", url, reviews=reviews, skills=skills, model=model)
     facts = [homes.edit_user(home / f"profiles/user{number}", number) for number in range(profiles)]
     marks = [SYSTEM_PROMPT, *facts[:1], *(f"skill-{number}" for number in range(skills))]
+    opened = []
 
     async def open_session(name):
         profile = f"user{name % profiles}" if profiles else None
-        return partial(talk, await runtime.session(str(name), profile=profile))
+        opened.append(session := await runtime.session(str(name), profile=profile))
+        return partial(talk, session)
 
     async with Runtime(home, tools=TOOLS) as runtime:
         yield open_session
-        await check_stored(runtime, await runtime.session("0", profile="user0" if profiles else None), marks)
+        await check_stored(runtime, opened[0], marks)
 
 
 def rebuild_runtime(url, folder):

@@ -33,7 +33,9 @@ def saved(path):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_each_row_runs_and_measures_every_target_that_needs_no_peer(row, path, capsys):
+def test_each_row_runs_and_measures_every_target_that_needs_no_peer(row, path, capsys, long):
+    if row.scenario == "streams" and row.name != "capacity" and not long:
+        pytest.skip("it differs from the row `capacity` only in its options; needs --long")
     assert run(path, "--only", row.name) == 0
     result, ours = saved(path)[row.name], [case.label for case in row.cases if not case.peer]
     assert list(result["cases"]) == ours

@@ -1,5 +1,6 @@
 """Hermes Agent, through `run_agent.AIAgent`, with sessions in state.db. It blocks, so each turn takes a thread."""
 
+import math
 import os
 from contextlib import asynccontextmanager
 from functools import partial
@@ -7,9 +8,11 @@ from functools import partial
 import anyio
 
 from ... import homes
+from ...replies import CHAT, MESSAGES, RESPONSES
 from ...workload import API_KEY, MODEL, TOOLS, require, tool_schema
 
 IMPORT = "from run_agent import AIAgent"
+_API_MODES = {CHAT: "chat_completions", MESSAGES: "anthropic_messages", RESPONSES: "codex_responses"}
 _OFFLINE = {
     "model_catalog": {"enabled": False},
     "agent": {"environment_probe": False},
@@ -17,7 +20,7 @@ _OFFLINE = {
 }
 
 
-def _agents(url, folder, *toolsets, skills=0):
+def _agents(url, folder, *toolsets, skills=0, dialect=CHAT):
     """Makes agents. Hermes finds its home when it is imported, so the home comes first."""
     model = {**homes.model_config(url), "context_length": 128_000}
     os.environ["HERMES_HOME"] = str(homes.write_home(folder / "home", url, skills=skills, model=model, **_OFFLINE))
@@ -35,6 +38,7 @@ def _agents(url, folder, *toolsets, skills=0):
         base_url=url,
         api_key=API_KEY,
         provider="custom",
+        api_mode=_API_MODES[dialect],
         model=MODEL,
         enabled_toolsets=["workload", *toolsets],
         quiet_mode=True,
@@ -43,18 +47,22 @@ def _agents(url, folder, *toolsets, skills=0):
 
 
 @asynccontextmanager
-async def connect(url, folder):
-    new_agent = _agents(url, folder)
+async def connect(url, folder, *, dialect=CHAT):
+    new_agent = _agents(url, folder, dialect=dialect)
+    anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
 
     async def open_session(name):
         agent, history = new_agent(session_id=f"session-{name}"), []
         require({tool.__name__ for tool in TOOLS} <= agent.valid_tool_names, "Hermes did not take the tools")
 
-        def talk(text):
+        def talk(text, note=str):
+            def take(piece):
+                pieces.append(note(piece or ""))
+
             pieces = []
-            result = agent.run_conversation(text, conversation_history=list(history), stream_callback=pieces.append)
+            result = agent.run_conversation(text, conversation_history=list(history), stream_callback=take)
             history[:] = result["messages"]
-            return "".join(filter(None, pieces))
+            return "".join(pieces)
 
         return partial(anyio.to_thread.run_sync, talk)
 
