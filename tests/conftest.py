@@ -6,6 +6,8 @@ from stillframe import Runtime
 from tests.support import real_model
 from tests.support.provider import MockProvider
 
+CLOUDS = ("ANTHROPIC_", "AWS_", "AZURE_")  # their variables hold keys and addresses
+
 
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
@@ -16,7 +18,7 @@ def anyio_backend(request):
 def no_real_home_or_keys(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("STILLFRAME_", "HERMES_")):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("STILLFRAME_", "HERMES_", *CLOUDS)):
             monkeypatch.delenv(name)
 
 

@@ -15,7 +15,7 @@ from ..peers import Peers
 from ..ports.hooks import Inject, MemoryQuery
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, char_limit
 from ..ports.store import Setup
-from ..ports.tools import Toolbox
+from ..ports.tools import Toolbox, Toolset
 from ..values.errors import SourceError
 from ..values.events import Notice
 from ..values.settings import Settings
@@ -27,6 +27,10 @@ from .documents import Document
 from .source_cache import LAG_SECONDS, Reading, SourceCache
 
 log = logging.getLogger("stillframe")
+
+_TOOLS_REFUSED = Notice(
+    TOOLS, "the model refuses tools, so it has none and cannot save memories; `refresh()` offers them again"
+)
 
 
 class _Watched(Struct, frozen=True):
@@ -62,26 +66,36 @@ class AssemblerActor(Actor[AssemblerMessage]):
                 assert_never(message)
 
     async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
-        sources = await self._gather(message.setup, message.previous, exact=True)
+        sources = await self._gather(message.setup, message.previous, exact=True, without=())
         today = date.fromtimestamp(self._peers.clock.now())
-        snapshot = prompt.freeze(sources.texts, _model(sources.settings, message.setup), sources.tools.specs, today)
+        model = _model(sources.settings.model_spec, message.setup, ())
+        snapshot = prompt.freeze(sources.texts, model, sources.tools.specs, today)
         return self._source_cache.share(snapshot), sources
 
-    async def _gather(self, setup: Setup, frozen: Snapshot | None, exact: bool) -> Sources:
+    async def _gather(
+        self, setup: Setup, frozen: Snapshot | None, exact: bool, without: tuple[str, ...] | None = None
+    ) -> Sources:
+        """Read the sources, to compare them with `frozen`. For a new snapshot, `without` says what it leaves out."""
         watched = await self._watch()
         settings, bare = watched.settings, bool(setup.transient and setup.transient.bare)
+        if frozen and without is None:
+            model = _model(settings.model_spec_for(frozen.model), setup, frozen.model.without)
+        else:
+            model = _model(settings.model_spec, setup, without or ())
         catalogue, found = await self._files(settings, setup.cwd, exact)
-        if bare:
+        if bare or not model.takes_tools:
             catalogue = skills.Catalogue((), ())
         tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact, frozen)
+        if not model.takes_tools:
+            tools = Toolset((), (_TOOLS_REFUSED,) if "tools" in model.without else ())
         texts = {
             SKILLS: catalogue.index(tools.names),
             INSTRUCTIONS: setup.instructions or "",
             TOOLS: tools.listing,
-            MODEL: _model(settings, setup).listing,
+            MODEL: model.listing,
         }
         if settings.memory.memory_enabled and not bare:
-            texts[POLICY] = prompt.policy(settings.memory, writable=not setup.transient)
+            texts[POLICY] = prompt.policy(settings.memory, writable=model.takes_tools and not setup.transient)
             found += [*watched.memory, *await self._recall(settings, exact)]
         notices = [*settings.loaded.notices, *catalogue.notices, *tools.notices]
         for document in found:
@@ -178,9 +192,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
             self._logged = notices
 
 
-def _model(settings: Settings, setup: Setup) -> ModelSpec:
-    model, asked = settings.model_spec, setup.transient
-    if asked is None:
-        return model
-    temperature = model.temperature if asked.temperature is None else asked.temperature
-    return replace(model, temperature=temperature, max_tokens=asked.max_tokens or model.max_tokens)
+def _model(model: ModelSpec, setup: Setup, without: tuple[str, ...]) -> ModelSpec:
+    """The configured model, with what this session asked for and without what its endpoint has refused."""
+    if asked := setup.transient:
+        temperature = model.temperature if asked.temperature is None else asked.temperature
+        model = replace(model, temperature=temperature, max_tokens=asked.max_tokens or model.max_tokens)
+    return replace(model, without=without) if without else model

@@ -15,6 +15,9 @@ _GPT_5_5_INTERVAL = 2048
 
 EXPLICIT_GPT = (5, 6)  # from this version on, OpenAI caches only at breakpoints
 
+# DeepSeek promises no lifetime, and speaks of hours or days.
+_SERVER_SECONDS = {"groq": 2 * 3600, "deepseek": 12 * 3600}
+
 # The first match counts. Later models cache from 512 tokens.
 _CLAUDE_MINIMUMS = (
     (re.compile(r"opus-4-[56]\b|haiku-4-5"), 4096),
@@ -45,8 +48,15 @@ def cache_seconds(model: ModelSpec) -> float:
     if model.gpt >= EXPLICIT_GPT:
         return 12 * 3600 if '"ttl":"12h"' in model.extra_body else 1800
     if model.gpt:
-        return 24 * 3600 if model.gpt == (5, 5) or '"prompt_cache_retention":"24h"' in model.extra_body else 300
-    return 3600 if model.cache_ttl == "1h" else 300
+        return 24 * 3600 if _kept_for_a_day(model) else 300
+    return _SERVER_SECONDS.get(model.server) or (3600 if model.cache_ttl == "1h" else 300)
+
+
+def _kept_for_a_day(model: ModelSpec) -> bool:
+    """Whether a GPT model before 5.6 has the longer retention. From 4.1, that is the default, except at Azure."""
+    if model.gpt == (5, 5) or '"prompt_cache_retention":"24h"' in model.extra_body:
+        return True
+    return model.gpt >= (4, 1) and model.server != "azure" and '"prompt_cache_retention"' not in model.extra_body
 
 
 def minimum_tokens(model: ModelSpec) -> int:

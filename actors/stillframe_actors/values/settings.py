@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 import orjson
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from .events import Notice
-from .snapshot import ModelSpec
+from .snapshot import REVISION, ModelSpec
 from .text import digest
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
@@ -17,6 +18,7 @@ Size = Annotated[int, Meta(ge=1, le=2**31)]
 Seconds = Annotated[float, Meta(gt=0)]
 
 DEFAULT_WINDOW = 128_000
+PRICE_STEP_SHARE = 0.85  # leaves room for one more step of a turn, and for the summary request
 
 # The servers whose quirks are known, by their domain.
 SERVERS = {
@@ -46,6 +48,7 @@ class ModelSettings(Struct, frozen=True):
     connect_timeout: Seconds = 10
     first_byte_timeout: Seconds = 300
     idle_timeout: Seconds = 120
+    reasoning_effort: Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max"] = ""
 
     @property
     def host(self) -> str:
@@ -135,6 +138,8 @@ class Loaded(Struct, frozen=True):
     variables: frozenset[str] = frozenset()  # named by `${...}` or `.env`, so possibly secret
     model_problem: str | None = None  # why no request can be made, and what to set
     fell_back: bool = False  # a file could not be used, so its last good text was
+    price_step: int | None = None  # the prompt size at which the price rises, unless `compression.threshold` is set
+    default_dialect: bool = False  # `model.api_mode` is not set
 
 
 class Settings(Struct, frozen=True, dict=True):
@@ -164,9 +169,10 @@ class Settings(Struct, frozen=True, dict=True):
 
     @property
     def compress_at(self) -> int:
-        """The prompt size, in tokens, at which compression starts: earlier if the reply would not fit."""
+        """The prompt size, in tokens, at which compression starts: earlier if the reply or a price step needs it."""
         room_for_reply = min(self.model.max_tokens or 0, self.window // 2)
-        return min(int(self.window * self.compression.threshold), self.window - room_for_reply)
+        before_step = int(step * PRICE_STEP_SHARE) if (step := self.loaded.price_step) else self.window
+        return min(int(self.window * self.compression.threshold), self.window - room_for_reply, before_step)
 
     @property
     def file_chars(self) -> int:
@@ -188,4 +194,13 @@ class Settings(Struct, frozen=True, dict=True):
             cache_ttl=self.prompt_caching.cache_ttl,
             extra_body=orjson.dumps(model.extra_body, option=orjson.OPT_SORT_KEYS).decode(),
             server=model.server,
+            reasoning_effort=model.reasoning_effort,
+            revision=REVISION,
         )
+
+    def model_spec_for(self, frozen: ModelSpec) -> ModelSpec:
+        """The spec to compare a frozen one with. Revision 0 spoke Chat Completions to Azure, which is no drift."""
+        live = self.model_spec
+        if not frozen.revision and frozen.server == "azure" and self.loaded.default_dialect:
+            return replace(live, dialect="chat_completions") if live.dialect == "responses" else live
+        return live

@@ -20,6 +20,9 @@ TOOLS = "tools"
 MODEL = "model"
 EXTERNAL = "memory:"  # followed by the provider's name
 
+# A snapshot is always encoded as it was first sent, so a change to what requests carry by default takes a new revision.
+REVISION = 1
+
 
 class ToolSpec(Struct, frozen=True):
     name: str
@@ -27,7 +30,12 @@ class ToolSpec(Struct, frozen=True):
     parameters: str  # a JSON Schema, in canonical encoding
 
 
-class ModelSpec(Struct, frozen=True, dict=True):
+class ModelSpec(Struct, frozen=True, dict=True, omit_defaults=True):
+    """The model, and the settings that shape its requests.
+
+    A field that has a default is stored and listed only when it is set, so adding one changes no stored snapshot.
+    """
+
     name: str
     provider: str
     dialect: str
@@ -36,7 +44,10 @@ class ModelSpec(Struct, frozen=True, dict=True):
     temperature: float | None
     cache_ttl: str
     extra_body: str  # a JSON object, in canonical encoding
-    server: str = ""  # whose quirks apply, such as "openrouter"; empty for a server that is only known to be compatible
+    server: str  # whose quirks apply, such as "openrouter"; empty for a server that is only known to be compatible
+    reasoning_effort: str = ""
+    revision: int = 0
+    without: tuple[str, ...] = ()  # optional parts of a request that this endpoint has refused, such as "tools"
 
     @cached_property
     def claude(self) -> str:
@@ -45,15 +56,27 @@ class ModelSpec(Struct, frozen=True, dict=True):
         return found[0].replace(".", "-") if found else ""
 
     @cached_property
+    def claude_version(self) -> tuple[int, ...]:
+        """The version of a Claude model, such as (5, 5). Empty for other models."""
+        found = re.search(r"-(\d{1,2})(?:-(\d{1,2}))?(?!\d)", self.claude)
+        return (int(found[1]), int(found[2] or 0)) if found else ()
+
+    @cached_property
     def gpt(self) -> tuple[int, ...]:
         """The version of a GPT model, such as (5, 6). Empty for other models."""
         found = re.search(r"\bgpt-(\d)(?:\.(\d+))?(?!\d)", self.name.lower())
         return (int(found[1]), int(found[2] or 0)) if found else ()
 
     @cached_property
+    def takes_tools(self) -> bool:
+        """False if `extra_body` removes the `tools` field, or the endpoint has refused it."""
+        return "tools" not in self.without and msgspec.json.decode(self.extra_body).get("tools", []) is not None
+
+    @cached_property
     def listing(self) -> str:
-        """One line for each setting, for drift to compare."""
-        return "\n".join(f"{name}: {value}" for name, value in msgspec.structs.asdict(self).items())
+        """One line for each setting, for drift to compare. What no configuration can set is left out."""
+        fields = msgspec.to_builtins(msgspec.structs.replace(self, revision=0, without=()))
+        return "\n".join(f"{name}: {value}" for name, value in fields.items())
 
 
 class Snapshot(Struct, frozen=True, dict=True, weakref=True):

@@ -60,8 +60,16 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
             Notice("config.yaml", f"memory.provider {settings.memory.provider!r} is unknown; files are used")
         )
     model, problem = providers.resolve(settings.model, environment, in_process)
+    notices += providers.address_notices(settings.model, environment)
+    loaded = Loaded(
+        tuple(notices),
+        frozenset(secrets),
+        problem,
+        price_step=None if problem or "threshold" in merged.get("compression", ()) else providers.price_step(model),
+        default_dialect=not settings.model.api_mode,
+    )
     skills = replace(settings.skills, external_dirs=tuple(map(os.path.expanduser, settings.skills.external_dirs)))
-    return replace(settings, model=model, skills=skills, loaded=Loaded(tuple(notices), frozenset(secrets), problem))
+    return replace(settings, model=model, skills=skills, loaded=loaded)
 
 
 def _entries(layer: Layer) -> Iterator[tuple[str, str, object]]:

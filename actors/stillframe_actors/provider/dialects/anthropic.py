@@ -7,23 +7,25 @@ import orjson
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
 from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
-from . import body, markers
+from . import body, markers, reasoning
 from .body import Json
 
 # The later version refuses `temperature`, and compatible servers know only this one.
 API_VERSION = "2023-06-01"
 
 # The dialect requires a limit. Claude's thinking counts towards it; other servers may have a small window.
+CLAUDE_5_MAX_TOKENS = 64_000  # these models think unasked
 CLAUDE_MAX_TOKENS = 16_384
 OTHER_MAX_TOKENS = 4096
+
+# Where each provider's own SDK puts the key. Compatible servers differ in which of two headers they read.
+_KEY_HEADERS = {"anthropic": ("x-api-key",), "bedrock": ("authorization",), "foundry": ("x-api-key", "api-key")}
 
 
 def headers(key: str, model: ModelSpec) -> dict[str, str]:
     fields = {"anthropic-version": API_VERSION}
-    if key:
-        fields["x-api-key"] = key
-        if model.server != "anthropic":  # compatible servers differ in which of the two they read
-            fields["authorization"] = f"Bearer {key}"
+    for name in _KEY_HEADERS.get(model.server or model.provider, ("x-api-key", "authorization")) if key else ():
+        fields[name] = f"Bearer {key}" if name == "authorization" else key
     return fields
 
 
@@ -33,12 +35,22 @@ def encode(prompt: Prompt) -> bytes:
 
 def _head(snapshot: Snapshot, marked: int) -> bytes:
     model = snapshot.model
+    limit = model.max_tokens or _default_limit(model)
+    # Otherwise Claude sends nothing, not even a ping, until a call's arguments are whole.
+    eager = model.revision and model.claude and model.server == "anthropic" and "eager" not in model.without
+    options = {"eager_input_streaming": True} if eager else {}
     return body.open_body(
         model,
-        {"max_tokens": model.max_tokens or (CLAUDE_MAX_TOKENS if model.claude else OTHER_MAX_TOKENS)},
-        [body.describe(tool, "input_schema") for tool in snapshot.tools],
+        {"max_tokens": limit, **reasoning.messages_fields(model, limit)},
+        [body.describe(tool, "input_schema") | options for tool in snapshot.tools],
         {"system": markers.tier_parts(snapshot, "text", markers.cache_control(model), marked), "messages": []},
     )
+
+
+def _default_limit(model: ModelSpec) -> int:
+    if model.revision and model.claude_version >= (5, 0):
+        return CLAUDE_5_MAX_TOKENS
+    return CLAUDE_MAX_TOKENS if model.claude else OTHER_MAX_TOKENS
 
 
 def _message(model: ModelSpec, message: StoredMessage) -> bytes:

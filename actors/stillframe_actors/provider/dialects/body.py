@@ -16,6 +16,7 @@ from msgspec import Struct
 from ...values.snapshot import ModelSpec, ToolSpec
 from ...values.text import digest
 from ...values.transcript import AssistantMessage, Image, ToolCall, UserMessage
+from . import reasoning
 
 Json = dict[str, Any]
 
@@ -32,8 +33,12 @@ class Part(Struct, frozen=True, array_like=True):
 
 def open_body(model: ModelSpec, fields: Json, tools: list[Json], tail: Json) -> bytes:
     """Encode a body as far as its last list, and leave that open."""
-    body: Json = {"model": model.name, "stream": True, **fields, "temperature": model.temperature}
-    body |= orjson.loads(model.extra_body)
+    body: Json = {"model": model.name, "stream": True, **fields, "temperature": reasoning.temperature(model)}
+    extra = orjson.loads(model.extra_body)
+    for key in ("reasoning", "output_config"):  # ours hold the effort, and the user's may hold something else
+        if key in body and isinstance(extra.get(key), dict):
+            extra[key] = {name: value for name, value in (body[key] | extra[key]).items() if value is not None}
+    body |= extra
     body["tools"] = [*tools, *(body.pop("tools", None) or ())] or None
     return orjson.dumps({key: value for key, value in body.items() if value is not None} | tail).removesuffix(b"]}")
 

@@ -7,7 +7,7 @@ import orjson
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
 from ...values.transcript import AssistantMessage, StoredMessage, ToolResults, UserMessage
-from . import body, markers
+from . import body, markers, reasoning
 from .body import Json
 
 # Gemini refuses a call without a signature. It documents this one for calls that another model made.
@@ -30,8 +30,8 @@ def _takes_cache_control(model: ModelSpec) -> bool:
 
 def _head(snapshot: Snapshot, marked: int = 3) -> bytes:
     model = snapshot.model
-    fields: Json = {}
-    if model.server not in ("groq", "mistral"):  # these report usage unasked
+    fields: Json = reasoning.chat_fields(model)
+    if model.server not in ("groq", "mistral") and "stream_options" not in model.without:  # those report usage unasked
         fields["stream_options"] = {"include_usage": True}
     fields["max_completion_tokens" if model.server in ("openai", "azure", "groq") else "max_tokens"] = model.max_tokens
     system: str | list[Json] = "\n\n".join(snapshot.tiers)
@@ -75,12 +75,12 @@ def _reply(model: ModelSpec, message: AssistantMessage) -> Json:
     data = body.opaque_data(message, model) if message.opaque else None
     kept: Json = orjson.loads(data) if data else {}
     extras = kept.pop("tool_calls", None) or [None] * len(message.tool_calls)
-    item = {"role": "assistant", "content": message.sent_text, **kept}
+    item = {"role": "assistant", "content": kept.pop("think", "") + message.sent_text, **kept}
+    if model.server == "deepseek" and (message.tool_calls or model.revision):
+        item.setdefault("reasoning_content", "")  # it refuses a reply without the field, even one that it did not write
     if not message.tool_calls:
         return item
-    if model.server == "deepseek":  # it refuses a call without the field, even one that another model made
-        item.setdefault("reasoning_content", "")
-    elif model.server == "gemini":
+    if model.server == "gemini":
         extras[0] = extras[0] or _UNSIGNED
     item["tool_calls"] = [
         {

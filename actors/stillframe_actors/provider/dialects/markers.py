@@ -20,7 +20,8 @@ LOOK_BACK_BLOCKS = 20  # how far before a marker Claude searches for an entry
 
 
 def takes_breakpoints(model: ModelSpec) -> bool:
-    return model.gpt >= EXPLICIT_GPT and model.server in ("openai", "simulator")
+    servers = ("openai", "simulator", "azure", "openrouter") if model.revision else ("openai", "simulator")
+    return model.gpt >= EXPLICIT_GPT and model.server in servers and "breakpoints" not in model.without
 
 
 def cache_control(model: ModelSpec) -> Json:
@@ -44,7 +45,8 @@ def marked_for_claude(prompt: Prompt, head: Callable[[Snapshot, int], bytes], me
     if key not in snapshot.wire:
         snapshot.wire[key] = head(snapshot, 2 if far else 3)
         snapshot.wire["marker"] = b"," + orjson.dumps(cache_control(snapshot.model))[1:] + b"]}"
-    for index in (-3, -1) if far else (-1,):
+    resumed = len(prompt) > 1 and isinstance(prompt[-1], AssistantMessage)  # a paused reply goes back as it came
+    for index in (-2,) if resumed else (-3, -1) if far else (-1,):
         # Bytes that end in `}]}` end with a content block, however many wire messages they hold.
         if messages and not isinstance(prompt[index], AssistantMessage):
             messages[index] = messages[index][:-3] + snapshot.wire["marker"]

@@ -7,7 +7,7 @@ import orjson
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
 from ...values.transcript import AssistantMessage, StoredMessage, ToolCall, ToolResults, UserMessage
-from . import body, markers
+from . import body, markers, reasoning
 from .body import Json
 
 
@@ -26,7 +26,7 @@ def _head(snapshot: Snapshot) -> bytes:
         system = {"role": "developer", "content": markers.tier_parts(snapshot, "input_text", markers.BREAKPOINT)}
     # Tools are strict unless told otherwise, and that would make every optional parameter a required one.
     tools = [{"type": "function", **body.describe(tool), "strict": False} for tool in snapshot.tools]
-    fields = {"store": False, "max_output_tokens": model.max_tokens}
+    fields = {"store": False, "max_output_tokens": model.max_tokens, **reasoning.responses_fields(model)}
     return body.open_body(model, fields, tools, {"input": [{"type": "message", **system}]})
 
 
