@@ -22,7 +22,7 @@ from stillframe_actors.ports.store import Dump, SessionKey, Stores
 from stillframe_actors.ports.transport import Endpoint, Transport
 from stillframe_actors.provider.actor import ProviderActor
 from stillframe_actors.session.actor import SessionActor
-from stillframe_actors.values.errors import ClosedError, SessionNotFoundError
+from stillframe_actors.values.errors import ClosedError, ConfigError, SessionNotFoundError
 from stillframe_actors.values.settings import Settings
 
 from .config.loader import ConfigLoader, Overlay
@@ -151,6 +151,8 @@ async def start(options: Options) -> AsyncIterator[System]:
         stack.push_async_callback(writers.close, 60)
         profiles = Profiles(options.home, _loader(options), readers, writers)
         root = await profiles[None].settings()
+        if root.loaded.store_problem:
+            raise ConfigError(root.loaded.store_problem)
         source_cache = SourceCache(readers, options.clock)
         ram, _ = await stack.enter_async_context(open_store(None, None, source_cache.share))
         durable = None

@@ -131,6 +131,15 @@ class Limits(Struct, frozen=True):
     shutdown_seconds: Annotated[float, Meta(ge=0)] = 5
 
 
+class HermesSettings(Struct, frozen=True):
+    """What the keys of a Hermes Agent configuration ask for, where no key of our own says the same."""
+
+    system_prompt: str = ""
+    denied_commands: tuple[str, ...] = ()  # glob patterns
+    tools_off: tuple[tuple[str, str], ...] = ()  # built-in tools, each with the reason
+    not_obeyed: tuple[Notice, ...] = ()  # keys that are set, each with what happens instead
+
+
 class Loaded(Struct, frozen=True):
     """What loading the configuration found out. It is not itself configurable."""
 
@@ -140,6 +149,8 @@ class Loaded(Struct, frozen=True):
     fell_back: bool = False  # a file could not be used, so its last good text was
     price_step: int | None = None  # the prompt size at which the price rises, unless `compression.threshold` is set
     default_dialect: bool = False  # `model.api_mode` is not set
+    store_problem: str | None = None  # why `sessions.store` cannot be opened
+    hermes: HermesSettings = HermesSettings()
 
 
 class Settings(Struct, frozen=True, dict=True):

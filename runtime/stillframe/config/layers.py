@@ -14,8 +14,7 @@ from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Loaded, Settings
 
-from . import providers
-from .hermes import ignored_keys
+from . import hermes, providers, variables
 
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings) if field.name != "loaded"}
 _SECTIONS = {
@@ -34,19 +33,23 @@ class Layer(NamedTuple):
 def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[str], in_process: bool) -> Settings:
     """Later layers win, key by key. A null or empty value restores the default."""
     merged: dict[str, Any] = {}
+    theirs: dict[str, Any] = {}  # the keys that only Hermes has
     origins: dict[str, str] = {}
     notices = []
     for layer in layers:
         for section, key, value in _entries(layer):
             known, path = _SECTIONS[section] if section else _FIELDS, f"{section}.{key}".lstrip(".")
-            if key not in known:
-                notices += _unknown(layer.origin, section, key, list(known))
+            if key not in known and key not in hermes.hermes_keys(section):
+                notices.append(_unknown(layer.origin, section, key, list(known)))
                 continue
-            target = merged.setdefault(section, {}) if section else merged
             try:
-                value = _coerce(_expand(value, environment, secrets), known[key])
+                value = variables.expand(path, value, environment, secrets)
             except UnicodeEncodeError:
                 raise ConfigError(f"{layer.origin}: {path}, or a variable in it, is not valid UTF-8") from None
+            if key not in known or (path == "sessions.retention_days" and hermes.keeps_sessions(layer.values)):
+                hermes.merge(theirs, section or key, {key: value} if section else value)
+                continue
+            target, value = merged.setdefault(section, {}) if section else merged, _coerce(value, known[key])
             if isinstance(value, dict) and isinstance(target.get(key), dict):
                 target[key] |= value
             elif value is None or value == "":
@@ -54,12 +57,16 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
             else:
                 target[key] = value
             origins[path] = layer.origin
+    missing = variables.take_out_missing(merged, origins, environment, secrets)
+    notices += missing.notices
+    from_hermes = hermes.carry_over(theirs, merged, environment, secrets)
     settings = _validate(merged, origins)
     if settings.memory.provider not in ("file", "builtin", "postgres"):
         notices.append(
             Notice("config.yaml", f"memory.provider {settings.memory.provider!r} is unknown; files are used")
         )
     model, problem = providers.resolve(settings.model, environment, in_process)
+    problem = problem if in_process else missing.model or problem
     notices += providers.address_notices(settings.model, environment)
     loaded = Loaded(
         tuple(notices),
@@ -67,6 +74,8 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
         problem,
         price_step=None if problem or "threshold" in merged.get("compression", ()) else providers.price_step(model),
         default_dialect=not settings.model.api_mode,
+        store_problem=missing.store,
+        hermes=from_hermes,
     )
     skills = replace(settings.skills, external_dirs=tuple(map(os.path.expanduser, settings.skills.external_dirs)))
     return replace(settings, model=model, skills=skills, loaded=loaded)
@@ -88,28 +97,12 @@ def _entries(layer: Layer) -> Iterator[tuple[str, str, object]]:
                 yield name, "default" if (name, key) == ("model", "model") else str(key), item
 
 
-def _unknown(origin: str, section: str, key: str, known: list[str]) -> list[Notice]:
-    if key in ignored_keys(section):
-        return []
+def _unknown(origin: str, section: str, key: str, known: list[str]) -> Notice:
     prefix = f"{section}." if section else ""
-    nearest = [prefix + name for name in difflib.get_close_matches(key, known + ignored_keys(section), n=1)]
+    nearest = [prefix + name for name in difflib.get_close_matches(key, known + hermes.hermes_keys(section), n=1)]
     misplaced = [f"{other}.{key}" for other, keys in _SECTIONS.items() if key in keys]
     hint = f"; did you mean {(misplaced + nearest)[0]}?" if misplaced or nearest else ""
-    return [Notice("config.yaml", f"{origin}: unknown key {prefix}{key}{hint}")]
-
-
-def _expand(value: object, environment: Mapping[str, str], secrets: set[str]) -> object:
-    """Replace `${VAR}` in every string. One that is not set stays as it is. The result must be encodable."""
-    if isinstance(value, Mapping):
-        return {key: _expand(item, environment, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_expand(item, environment, secrets) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, str):
-        secrets.update(providers.VARIABLE.findall(value))
-        return providers.VARIABLE.sub(lambda match: environment.get(match[1], match[0]), value).encode().decode()
-    return value
+    return Notice("config.yaml", f"{origin}: unknown key {prefix}{key}{hint}")
 
 
 def _coerce(value: object, wanted: object) -> object:
@@ -118,6 +111,8 @@ def _coerce(value: object, wanted: object) -> object:
         return _BOOLEANS.get(value.strip().lower(), value)
     if isinstance(value, str) and value and wanted == tuple[str, ...]:
         return [value]
+    if value == {} and get_origin(wanted) is not dict:  # as Hermes saves a null
+        return None
     if type(value) in (int, float) and wanted is str:
         return str(value)
     return "responses" if value == "codex_responses" else value  # Hermes's name for that dialect
@@ -135,5 +130,7 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
             problem += f"; use one of {', '.join(filter(None, get_args(wanted)))}"
         raise ConfigError(f"{origins.get(path, 'config')}: {path}: {problem.replace('`', '')}") from None
     except orjson.JSONEncodeError as error:
-        raise ConfigError(f"{origins['model.extra_body']}: model.extra_body is not JSON: {error}") from None
+        raise ConfigError(
+            f"{origins.get('model.extra_body', 'config')}: model.extra_body is not JSON: {error}"
+        ) from None
     return settings
