@@ -95,7 +95,7 @@ class Auditor:
 
 
 def _price_list(name: str) -> tuple[ModelSpec, Any]:
-    model = ModelSpec(name, "", "", "", None, None, "5m", "")
+    model = ModelSpec(name, "", "", "", None, None, cache_ttl="5m", extra_body="", server="")
     return model, prices.look_up(model)
 
 

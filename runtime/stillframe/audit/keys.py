@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-_KEY = re.compile(rb'sk-[\w-]{16,}|AIza[\w-]{35}')
+_KEY = re.compile(rb"sk-[\w-]{16,}|AIza[\w-]{35}")
 _FIELD = re.compile(rb'("(?:authorization(?:_token)?|(?:x-)?api[-_]key)"\s*:\s*")((?:[^"\\]|\\.)+)', re.IGNORECASE)
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHORTEST = 12  # a shorter key is a placeholder such as "any", which prompts also hold as an ordinary word

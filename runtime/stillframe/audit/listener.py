@@ -51,7 +51,7 @@ class Upstream:
         url = self._url.copy_with(raw_path=base.removesuffix(b"/v1" * path.startswith("/v1/")) + path.encode())
         passed = {name: value.encode("latin-1") for name, value in headers.items() if name not in _PER_CONNECTION}
         passed["accept-encoding"] = b"identity"  # the client may accept a compression that the audit cannot read
-        request = httpx.Request(method, url, headers=list(passed.items()), content=body)
+        request = httpx.Request(method, url, headers={k.encode(): v for k, v in passed.items()}, content=body)
         request.extensions["timeout"] = self._client.timeout.as_dict()
         try:
             response = await self._client.send(request, stream=True)
@@ -121,6 +121,8 @@ def _usage(response: WireResponse, body: bytes) -> object:
 
 def _error(status: int, message: str) -> WireResponse:
     async def body() -> AsyncIterator[bytes]:
-        yield orjson.dumps({"type": "error", "error": {"type": "api_error", "message": f"[stillframe audit] {message}"}})
+        yield orjson.dumps(
+            {"type": "error", "error": {"type": "api_error", "message": f"[stillframe audit] {message}"}}
+        )
 
     return WireResponse(status, {"content-type": "application/json"}, body())

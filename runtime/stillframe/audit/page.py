@@ -43,7 +43,8 @@ dt { color: #555; font-size: 13px } dd { margin: 0; padding: .1em .4em; backgrou
 <p>{{ text.summary(report) | join(" ") }}</p>
 {% for warning in text.warnings(report) %}<p class="warning">{{ warning }}</p>{% endfor %}
 {% if findings %}<h2>Causes, by cost</h2>
-<p>A token is lost when it had been sent before, and was not read from cache. Each bar is a share of all that was lost.</p>
+<p>A token is lost when it had been sent before, and was not read from cache.
+Each bar is a share of all that was lost.</p>
 <ol id="findings">{% for finding in findings %}<li>
 <p><b>{{ finding.cause }}</b>: {{ text.loss(finding.lost_tokens, finding.lost_cost) }},
 in {{ text.counted(finding.requests, "request") }}</p>

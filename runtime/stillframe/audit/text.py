@@ -27,12 +27,16 @@ def answer(report: Report) -> list[str]:
         return ["Nothing to change: no request lost tokens that the cache could have held."]
     best = max(findings, key=lambda finding: (finding.saving or 0, finding.lost_tokens))
     if best.saving is None:
-        gain = f"That would read up to {best.lost_tokens:,} more of the {totals.input_tokens:,} input tokens from cache."
+        gain = (
+            f"That would read up to {best.lost_tokens:,} more of the {totals.input_tokens:,} input tokens from cache."
+        )
     elif best.saving <= 0 < (best.lost_cost or 0):
         return [f"Nothing to change: {advice(best)}."]
     else:
         share = best.saving / totals.cost if totals.cost else 0
-        gain = f"That would save up to {dollars(best.saving)} of the {dollars(totals.cost)} spent on input ({share:.0%})."
+        gain = (
+            f"That would save up to {dollars(best.saving)} of the {dollars(totals.cost)} spent on input ({share:.0%})."
+        )
     return [f"Change this first: {advice(best)}.", gain, *([f"The setting: {best.setting}"] if best.setting else [])]
 
 
