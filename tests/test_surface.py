@@ -18,7 +18,7 @@ EXPORTS = {
         CompressionStart Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
     "stillframe.server": "create_app",
     "stillframe.simulator": "Answer Call Question Simulator SimulatorOptions serve",
-    "stillframe.testing": "ManualClock ModelRequest ScriptedModel call",
+    "stillframe.testing": "ManualClock ModelRequest ScriptedModel assert_cacheable call",
 }
 
 METHODS = {

@@ -10,7 +10,7 @@ import heapq
 import itertools
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ from stillframe_actors.ports.transport import WireRequest, WireResponse
 from stillframe_actors.values.errors import ProviderError
 from stillframe_actors.values.transcript import ToolCall
 
-__all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "call"]
+__all__ = ["ManualClock", "ModelRequest", "ScriptedModel", "assert_cacheable", "call"]
 
 _Step = str | ToolCall | Sequence[ToolCall]
 
@@ -93,6 +93,24 @@ async def _stream(step: _Step) -> AsyncIterator[bytes]:
         ]
     choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": "stop"}]
     yield b"".join(b"data: %b\n\n" % orjson.dumps({"choices": [choice]}) for choice in choices)
+
+
+def assert_cacheable(requests: Iterable[ModelRequest | Mapping[str, Any]], *, max_waste: float = 0) -> None:
+    """Fail, with the cause and its mend, if these requests would lose more than this share of their input's cost.
+
+    This is the check of `stillframe audit`. Give it a `ScriptedModel`'s `requests`, of which it checks the turns, or
+    the entries of an audit log from any program.
+    """
+    from .audit.check import assert_within  # only here, since it loads the simulator
+
+    __tracebackhide__ = True  # pytest then points at the caller's line
+
+    def entry(request: ModelRequest | Mapping[str, Any]) -> Mapping[str, Any]:
+        if isinstance(request, ModelRequest):
+            return {"time": 0, "path": "/v1/chat/completions", "body": orjson.loads(request.body)}
+        return request
+
+    assert_within((entry(each) for each in requests if getattr(each, "purpose", "turn") == "turn"), max_waste)
 
 
 class ManualClock:

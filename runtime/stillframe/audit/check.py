@@ -15,6 +15,7 @@ _SHOWN = 5  # misses in the message
 
 def assert_within(entries: Iterable[Mapping[str, object]], max_waste: float) -> None:
     """Audit the entries of a log. Raises AssertionError, with the report, if they waste more than this share."""
+    __tracebackhide__ = True
     if not 0 <= max_waste <= 1:
         raise UsageError(f"max_waste must be a share from 0 to 1, not {max_waste}")
     report = Report()

@@ -21,6 +21,7 @@ _COMMANDS = {
     "serve": "Serve sessions over HTTP, with the inspector.",
     "simulate": "Run a provider simulator with a prompt cache.",
     "loadtest": "Measure hit rate, latency and cost for a workload.",
+    "audit": "Say why any program's requests miss the cache, and what to change.",
 }
 
 

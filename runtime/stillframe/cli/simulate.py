@@ -2,12 +2,16 @@
 
 import signal
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import anyio
 import click
 
+from ..audit.listener import Listener
+from ..audit.report import Report
 from ..simulator import Simulator, SimulatorOptions, serve
+from .miss_log import miss_log
 
 _Command = Callable[..., None]
 
@@ -43,9 +47,16 @@ def _option(name: str, kind: Any, metavar: str, text: str) -> Callable[[_Command
 def command(host: str, port: int, **options: Any) -> None:
     """Run a provider simulator with a prompt cache, until Ctrl-C.
 
-    It speaks Chat Completions, Responses and Anthropic Messages. No model is behind it.
+    It speaks Chat Completions, Responses and Anthropic Messages. No model is behind it. Each cache miss that lost
+    tokens is logged with its cause.
     """
-    anyio.run(_run, Simulator(SimulatorOptions(**options)), host, port)
+    given = SimulatorOptions(**options)
+    if given.cache == "off":  # every request misses, and there is nothing to explain
+        anyio.run(_run, Simulator(given), host, port)
+        return
+    report, numbers = Report(given), count(1)
+    with miss_log() as log:
+        anyio.run(_run, Listener(lambda line: log(report.add(next(numbers), line)), given), host, port)
 
 
 async def _run(simulator: Simulator, host: str, port: int) -> None:
