@@ -6,15 +6,15 @@ tools apart from storage nor be gone when the runtime is.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import anyio
-from anyio.lowlevel import cancel_shielded_checkpoint, current_token
+from anyio.lowlevel import cancel_shielded_checkpoint
 
 from ..values.errors import ClosedError
+from .event_loop import thread_safe_scheduler
 from .promise import Promise
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Workers:
 
     def __init__(self, name: str, size: int) -> None:
         self._executor = make_executor.get()(size, f"stillframe-{name}")
-        self._loop = current_token()
+        self._call_soon = thread_safe_scheduler()
         self._closed = False
         self.pending = 0
 
@@ -42,12 +42,8 @@ class Workers:
             raise ClosedError("the runtime is closed")
         future = self._executor.submit(work)
         self.pending += 1
-        future.add_done_callback(partial(self._leave_thread, done))
+        future.add_done_callback(lambda future: self._call_soon(partial(self._finish, done, future)))
         return future
-
-    def _leave_thread(self, done: Callable[[Future[T]], None], future: Future[T]) -> None:
-        with suppress(anyio.RunFinishedError):  # an abandoned job can outlive the event loop
-            self._loop.backend_class.run_sync_soon(self._finish, (done, future), self._loop.native_token)
 
     def _finish(self, done: Callable[[Future[T]], None], future: Future[T]) -> None:
         self.pending -= 1

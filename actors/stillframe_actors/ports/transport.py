@@ -1,6 +1,7 @@
 """How the provider client reaches a model: over HTTP, or in process."""
 
-from collections.abc import AsyncIterator, Mapping
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -39,10 +40,29 @@ class WireRequest(Struct, frozen=True):
         return f"WireRequest(path={self.path!r}, purpose={self.purpose!r})"
 
 
+class PushingBody(AsyncIterator[bytes]):
+    """A body that can hand over its chunks without waking the reading task for each."""
+
+    @abstractmethod
+    async def push(self, take: Callable[[bytes], bool]) -> None:
+        """Do what `WireResponse.read` says."""
+
+
 class WireResponse(Struct, frozen=True):
     status: int
     headers: Mapping[str, str]  # found by lower-case name
     body: AsyncIterator[bytes]
+
+    async def read(self, take: Callable[[bytes], bool]) -> None:
+        """Call `take` with each chunk of the body. What it raises is raised here.
+
+        It returns whether anyone is waiting for the next chunk. If not, a busy transport may read less often.
+        """
+        if isinstance(self.body, PushingBody):
+            await self.body.push(take)
+        else:
+            async for chunk in self.body:
+                take(chunk)
 
 
 class Transport(Protocol):

@@ -1,0 +1,35 @@
+"""What anyio has no public call for, done in asyncio's and in trio's own way."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+
+import sniffio
+
+
+def thread_safe_scheduler() -> Callable[[Callable[[], None]], None]:
+    """Return a function by which any thread has the running event loop call something soon, without waiting for it.
+
+    Once the loop has ended, that function does nothing.
+    """
+    schedule = _on_trio() if sniffio.current_async_library() == "trio" else _on_asyncio()
+
+    def call_soon(function: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # both libraries' error for a loop that has ended
+            schedule(function)
+
+    return call_soon
+
+
+def _on_trio() -> Callable[[Callable[[], None]], object]:
+    import trio
+
+    return trio.lowlevel.current_trio_token().run_sync_soon
+
+
+def _on_asyncio() -> Callable[[Callable[[], None]], object]:
+    import asyncio
+
+    loop, context = asyncio.get_running_loop(), Context()
+    context.run(sniffio.current_async_library_cvar.set, "asyncio")  # anyio cannot tell by itself outside a task
+    return lambda function: loop.call_soon_threadsafe(function, context=context)

@@ -1,0 +1,25 @@
+"""What the transport needs of a connection, whether it is direct or goes through a proxy."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from ...ports.transport import WireResponse
+
+
+class UnreachableError(OSError):
+    """No connection could be made. Its text says why, or else its cause does."""
+
+
+class Connection(Protocol):
+    """Carries one request at a time, and connects at its first. Every fault is an OSError."""
+
+    async def post(
+        self, target: bytes, headers: Mapping[str, str], body: bytes, connect_seconds: float
+    ) -> WireResponse:
+        """Send a request, and return once the head of its response has come."""
+
+    def is_reusable(self) -> bool:
+        """Say whether the last response was read to its end, and the server has not closed the connection since."""
+
+    async def aclose(self) -> None:
+        """Close it at once, even in a cancelled task."""

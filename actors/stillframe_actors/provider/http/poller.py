@@ -1,0 +1,81 @@
+"""Waiting on many sockets with one task, on any event loop.
+
+The sockets are registered with a selector of our own, and the event loop waits on that selector alone. One of the
+waiting tasks polls for all of them, and hands that duty on when it leaves. So a socket that has data costs a function
+call, where waking its task would cost several times as much.
+"""
+
+import selectors
+import socket
+from collections.abc import Callable
+
+import anyio
+
+SHORTEST_REST_SECONDS = 0.001  # event loops keep time no more finely
+
+
+class _Watch:
+    __slots__ = ("done", "error", "on_readable", "wake")
+
+    def __init__(self, on_readable: Callable[[], bool]) -> None:
+        self.on_readable = on_readable
+        self.done = False
+        self.error: Exception | None = None
+        self.wake: anyio.Event | None = None
+
+
+class Poller:
+    """With many sockets it rests between polls, so that each poll finds more to do. With few it never rests."""
+
+    _selector: selectors.DefaultSelector  # open only while something is watched
+
+    def __init__(self, rest_for_each: float, longest_rest: float) -> None:
+        self._rest_for_each, self._longest_rest = rest_for_each, longest_rest
+        self._watches: dict[_Watch, None] = {}  # an ordered set
+        self._polling = False
+
+    async def watch(self, sock: socket.socket, on_readable: Callable[[], bool]) -> None:
+        """Call `on_readable` whenever the socket has data, until it returns True. What it raises is raised here."""
+        if not self._watches:
+            self._selector = selectors.DefaultSelector()
+        self._selector.register(sock, selectors.EVENT_READ, watch := _Watch(on_readable))
+        self._watches[watch] = None
+        try:
+            while self._polling and not watch.done:
+                watch.wake = anyio.Event()
+                await watch.wake.wait()
+            if not watch.done:
+                await self._poll_until_done(watch)
+        finally:
+            self._selector.unregister(sock)
+            del self._watches[watch]
+            if not self._watches:
+                self._selector.close()
+            elif not self._polling and (successor := next(reversed(self._watches)).wake):
+                successor.set()
+        if watch.error:
+            raise watch.error
+
+    async def _poll_until_done(self, own: _Watch) -> None:
+        self._polling = True
+        try:
+            while True:
+                await anyio.wait_readable(self._selector.fileno())
+                self._poll()
+                if own.done:
+                    return
+                if (rest := len(self._watches) * self._rest_for_each) >= SHORTEST_REST_SECONDS:
+                    await anyio.sleep(min(rest, self._longest_rest))
+        finally:
+            self._polling = False
+
+    def _poll(self) -> None:
+        for key, _ in self._selector.select(0):
+            watch: _Watch = key.data
+            if not watch.done:
+                try:
+                    watch.done = watch.on_readable()
+                except Exception as error:
+                    watch.done, watch.error = True, error
+                if watch.done and watch.wake:
+                    watch.wake.set()

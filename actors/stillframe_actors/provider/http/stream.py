@@ -1,0 +1,96 @@
+"""A socket, with or without TLS, from which all that has arrived is read in one call."""
+
+import os
+import socket
+import ssl
+from typing import Self
+
+import anyio
+from anyio.abc import SocketAttribute
+from anyio.lowlevel import checkpoint
+
+from .poller import Poller
+
+PIECE_BYTES = 64 * 1024  # the most that is read or written at once
+RECORD_BYTES = 16 * 1024  # the most that a TLS record holds
+
+
+class Stream:
+    """Every fault of the network or of TLS is an OSError."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.socket = sock
+        self.ended = False  # the other side has closed it
+        self._tls: ssl.SSLObject | None = None
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+
+    @classmethod
+    async def connect(cls, host: str, port: int, tls: ssl.SSLContext | None, poller: Poller) -> Self:
+        """Let anyio resolve the name and try its addresses, and then take over the socket that it connected."""
+        connected = await anyio.connect_tcp(host, port)
+        try:
+            stream = cls(socket.socket(fileno=os.dup(connected.extra(SocketAttribute.raw_socket).fileno())))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await connected.aclose()
+        try:
+            if tls:
+                await stream._shake_hands(tls, host, poller)
+        except BaseException:
+            stream.socket.close()
+            raise
+        return stream
+
+    async def _shake_hands(self, context: ssl.SSLContext, host: str, poller: Poller) -> None:
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        while True:
+            try:
+                return self._tls.do_handshake()  # its last message leaves with the first request
+            except ssl.SSLWantReadError:
+                await self._write(self._outgoing.read())
+            await poller.watch(self.socket, lambda: True)
+            self._incoming.write(self._read())
+            if self.ended:
+                self._incoming.write_eof()
+
+    async def send(self, data: bytes) -> None:
+        for start in range(0, len(data), PIECE_BYTES):
+            if start:
+                await checkpoint()
+            piece = data[start : start + PIECE_BYTES]
+            if self._tls:
+                self._tls.write(piece)
+                piece = self._outgoing.read()
+            await self._write(piece)
+
+    def receive(self) -> bytes:
+        """Return what has arrived, which may be nothing. It never waits."""
+        data = self._read()
+        if not self._tls:
+            return data
+        self._incoming.write(data)
+        data = b""
+        try:
+            while self._incoming.pending and not self.ended:
+                data += (record := self._tls.read(RECORD_BYTES))
+                self.ended = not record
+        except ssl.SSLWantReadError:  # the rest of a record is on its way, or the last one held no data
+            if self._outgoing.pending:  # the server has asked for new keys
+                self.socket.sendall(self._outgoing.read())
+        return data
+
+    def _read(self) -> bytes:
+        try:
+            data = self.socket.recv(PIECE_BYTES)
+        except BlockingIOError:
+            return b""
+        self.ended = not data
+        return data
+
+    async def _write(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[self.socket.send(data) :]
+            except BlockingIOError:
+                await anyio.wait_writable(self.socket)
