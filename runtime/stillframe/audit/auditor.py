@@ -94,6 +94,11 @@ class Auditor:
         return prices.cost(listed, model, Usage(bill.input, 0, bill.read, bill.written), bill.written_long, at)
 
 
+def load_prices() -> None:
+    """Load the price list now. That takes about half a second, which would otherwise hold up a server's first reply."""
+    _price_list("gpt-4")
+
+
 def _price_list(name: str) -> tuple[ModelSpec, Any]:
     model = ModelSpec(name, "", "", "", None, None, cache_ttl="5m", extra_body="", server="")
     return model, prices.look_up(model)

@@ -14,6 +14,7 @@ from stillframe_actors.values.errors import ProviderError, UsageError
 
 from ..simulator import Simulator, SimulatorOptions
 from ..simulator.engine import MAX_BODY_BYTES
+from .auditor import load_prices
 from .keys import without_keys
 from .prompts import dialect_at
 from .usage import usage_in
@@ -68,6 +69,7 @@ class Listener(Simulator):
         self, heard: Callable[[bytes], None], options: SimulatorOptions, upstream: Upstream | None = None
     ) -> None:
         super().__init__(options)
+        load_prices()
         self._heard, self._answer_with = heard, upstream.handle if upstream else super().handle
 
     async def handle(
