@@ -79,7 +79,6 @@ async def test_arguments_arrive_as_their_types_and_results_leave_as_canonical_js
         '{"count":3,"day":2,"label":"b.pdf","note":null,'
         '"order":{"due":"2030-01-02","id":"A"},"z":{"address":{"city":"京都"}}}'
     )
-    assert {"Order", "Address"} <= set(provider.last.json["tools"][-1]["function"]["parameters"]["$defs"])
 
 
 async def test_wrong_arguments_are_named_and_the_function_is_not_run(start, use):
@@ -165,11 +164,11 @@ async def test_a_function_that_cannot_be_a_tool_is_refused_by_name(start):
     def opaque(lock: threading.Event): ...
     def unknown(x: "Missing"): ...  # noqa: F821
     def memory(): ...
-    def unchecked(amount: PositiveInt | None): ...
+    def mixed(amount: Annotated[PositiveInt, Meta(lt=9)]): ...
     def lazy():
         yield
 
-    causes = {spread: "names", opaque: "Event", unknown: "Missing", memory: "built-in", unchecked: "amount"}
+    causes = {spread: "names", opaque: "Event", unknown: "Missing", memory: "built-in", mixed: "msgspec.Meta"}
     for tool, named in {**causes, lazy: "generator"}.items():
         with pytest.raises(UsageError, match=f"{tool.__name__}.*{named}"):
             async with start(tools=[tool]):
@@ -238,7 +237,6 @@ async def test_a_tool_that_awaits_its_own_session_gets_an_error_not_a_deadlock(s
 
 
 async def test_arguments_are_replayed_exactly_as_the_model_wrote_them(start, provider):
-    """H3."""
     raw = '{"value" : {"z": 1.0, "a": "\\u00e9\\/\\n", "big": 1e3}}'
     provider.script(calls(("echo", raw)))
     for _ in range(2):
@@ -250,8 +248,6 @@ async def test_arguments_are_replayed_exactly_as_the_model_wrote_them(start, pro
 
 
 async def test_a_cancel_marks_the_open_call_as_interrupted_and_keeps_the_finished_one(start, provider):
-    """H5."""
-
     async def stall():
         await anyio.sleep_forever()
 
@@ -269,7 +265,7 @@ async def test_a_cancel_marks_the_open_call_as_interrupted_and_keeps_the_finishe
 
 
 async def test_broken_json_an_unknown_tool_and_a_repeated_id_are_answered_and_leave_history_valid(start, provider):
-    """H8. The provider fixture checks every request as a strict provider would."""
+    """The provider fixture checks every request as a strict provider would."""
     wrong = [("echo", '{"value": '), ("echo", "[1]"), ("echo", "[" * 100_000), ("nope", "{}"), ("", "{}")]
     provider.script(Say("", [("same", *call) for call in wrong]), Say("", [("same", "echo", '{"value": "fine"}')]))
     async with start(tools=[echo]) as runtime:
@@ -282,8 +278,6 @@ async def test_broken_json_an_unknown_tool_and_a_repeated_id_are_answered_and_le
 
 @pytest.mark.parametrize(("window", "most"), [(128_000, 100_000), (8000, 8000)])
 async def test_a_huge_result_is_cut_before_it_enters_history(start, provider, window, most):
-    """H9."""
-
     def dump():
         return "first" + "x" * 5_000_000 + "last"
 
@@ -298,7 +292,6 @@ async def test_a_huge_result_is_cut_before_it_enters_history(start, provider, wi
 
 
 async def test_fifty_slow_sync_tools_hold_up_no_other_session_commit_or_name_lookup(start, provider):
-    """S6."""
     running, release = [], threading.Event()
 
     def slow():

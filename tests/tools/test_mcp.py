@@ -76,7 +76,7 @@ async def web(module_web):
 
 
 async def test_a_stdio_server_is_called_and_started_again_after_it_dies(start, provider, use, tmp_path, monkeypatch):
-    """S8. It gets only the variables that it was given, and ends with the runtime even when it is frozen."""
+    """It gets only the variables that it was given, and ends with the runtime even when it is frozen."""
     monkeypatch.setenv("OPENAI_API_KEY", "hidden")
     monkeypatch.setenv("SHOP_TOKEN", "given")
     async with start(shop(over_stdio(tmp_path, env={"TOKEN": "${SHOP_TOKEN}", "DEBUG": True}))) as runtime:
@@ -104,20 +104,18 @@ async def test_a_stdio_server_is_called_and_started_again_after_it_dies(start, p
 
 @pytest.mark.parametrize("path", ["mcp", "old"])
 async def test_every_kind_of_answer_over_http_reaches_the_model(start, use, web, path):
-    """H9 for a remote tool."""
     async with start(shop(web.entry(path))) as runtime:
         session = await runtime.session()
         assert await use(session, ADD, a=2, b=3) == "5"
         assert "No such order" in await use(session, ACT, how="refuse")
         assert "required" in await use(session, ADD, a=2)
-        assert await use(session, ACT, how="draw") == "A chart\n[Left out: image content, which is not text.]"
+        assert await use(session, ACT, how="draw") == "A chart\n[Image 1, attached.]"
         flood = await use(session, ACT, how="flood")
         assert "were cut here" in flood and len(flood) < 100_000
     assert (web.folder / "refused-discover").exists() == (path == "old")
 
 
 async def test_a_change_of_tools_is_drift_until_a_rebuild_and_a_new_order_is_nothing(start, provider, use, web):
-    """H2."""
     (web.folder / "hide-act").touch()
     async with start(shop(web.entry())) as runtime:
         session = await runtime.session()
@@ -147,7 +145,7 @@ async def test_turns_notice_a_change_of_tools_by_themselves(start, web):
 
 
 async def test_a_server_that_is_down_keeps_its_tools_and_is_used_again_when_it_is_back(start, provider, use, web):
-    """S8, for a live session, for one that is resumed, and for a server that has forgotten its session."""
+    """This holds for a live session, for one that is resumed, and for a server that has forgotten its session."""
     clock, config = ManualClock(), shop(web.entry())
     async with start(config, clock=clock) as runtime, start(shop(web.entry("old"))) as other:
         live, forgotten = await runtime.session("live"), await other.session()
@@ -170,7 +168,6 @@ async def test_a_server_that_is_down_keeps_its_tools_and_is_used_again_when_it_i
 
 
 async def test_a_call_that_hangs_holds_up_no_other_and_can_be_cancelled(start, provider, use, web):
-    """S8."""
     async with start(shop(web.entry())) as runtime:
         stuck, other = await runtime.session(), await runtime.session()
         provider.script(calls((ACT, {"how": "stall"})))
@@ -188,7 +185,6 @@ async def test_a_call_that_hangs_holds_up_no_other_and_can_be_cancelled(start, p
 
 @pytest.mark.parametrize("anyio_backend", ["trio"])  # it takes seconds of waiting
 async def test_a_frozen_process_is_replaced(start, use, tmp_path, anyio_backend):
-    """S8."""
     async with start(shop(over_stdio(tmp_path, timeout=2))) as runtime:
         session = await runtime.session()
         frozen = pid_in(tmp_path / "pids")

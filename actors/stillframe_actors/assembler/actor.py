@@ -91,7 +91,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         texts = {
             SKILLS: catalogue.index(tools.names),
             INSTRUCTIONS: setup.instructions or "",
-            TOOLS: tools.listing,
+            TOOLS: tools.listing_for(frozen) if frozen and without is None else tools.listing,
             MODEL: model.listing,
         }
         if settings.memory.memory_enabled and not bare:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from ..values.events import Notice
 from ..values.settings import Settings
-from ..values.snapshot import Snapshot, ToolSpec
+from ..values.snapshot import TOOLS, Snapshot, ToolSpec
 from ..values.transcript import Image, Injection
 from .profile import Profile
 from .store import Setup
@@ -50,6 +51,10 @@ class Tool(Protocol):
     @property
     def spec(self) -> ToolSpec: ...
 
+    @property
+    def former_spec(self) -> ToolSpec:
+        """The same tool as release 0.1 described it. It is compared with that release's snapshots, and never sent."""
+
     def needs_approval(self, settings: Settings) -> bool:
         """Whether a person would want to be asked first."""
 
@@ -66,6 +71,15 @@ class Toolset:
         self.listing = "\n".join(map(_line, self.specs))
         self.names = frozenset(self.by_name)
         self.notices = notices  # why some are missing
+
+    def listing_for(self, frozen: Snapshot) -> str:
+        """The listing to compare with a snapshot's. An upgrade that describes the same tools better is no drift."""
+        known = frozen.sources.get(TOOLS, "")
+        return known if known == self.listing or frozen.tools == self._former_specs else self.listing
+
+    @cached_property
+    def _former_specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool.former_spec for tool in self.by_name.values())
 
 
 def _line(spec: ToolSpec) -> str:

@@ -4,7 +4,7 @@ import contextvars
 import inspect
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -13,9 +13,11 @@ from stillframe_actors.kernel import Workers
 from stillframe_actors.ports.tools import Invocation, ToolOutput
 from stillframe_actors.values.errors import ToolError, UsageError
 from stillframe_actors.values.settings import Settings
+from stillframe_actors.values.snapshot import ToolSpec
 
-from .results import to_json
-from .signature import describe, from_json, split_parameters
+from .results import to_output
+from .signature import Signature
+from .typed import UNDESCRIBABLE
 
 CANCEL_GRACE_SECONDS = 2  # a thread cannot be cancelled, only waited for
 
@@ -39,18 +41,21 @@ class FunctionTool:
         if inspect.isgeneratorfunction(described) or inspect.isasyncgenfunction(described):
             raise UsageError(f"the tool {name!r} is a generator: it must return its result")
         try:
-            self._supplied, arguments = split_parameters(function, described)
-            self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(arguments, strict=False, dec_hook=from_json)
-            self.spec = describe(name, arguments, inspect.getdoc(described) or "")
-        except (TypeError, ValueError, NameError, NotImplementedError) as error:
+            self._signature = Signature(function, described)
+            self.spec = self._signature.spec()
+        except UNDESCRIBABLE as error:
             raise UsageError(f"the tool {name!r} has a signature that cannot be described: {error}") from error
+
+    @cached_property
+    def former_spec(self) -> ToolSpec:
+        return self._signature.former_spec()
 
     def needs_approval(self, settings: Settings) -> bool:
         return self._needs_approval(settings)
 
     async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
-        given = msgspec.structs.asdict(decode_arguments(self._decoder, arguments))
-        for name, kind in self._supplied.items():
+        given = msgspec.structs.asdict(decode_arguments(self._signature.arguments.decode, arguments))
+        for name, kind in self._signature.supplied.items():
             given[name] = invocation if kind is Invocation else invocation.context
         call = partial(self._function, **given)
         if inspect.iscoroutinefunction(self._function):
@@ -59,13 +64,11 @@ class FunctionTool:
             result = await self._workers.run(contextvars.copy_context().run, call, grace=CANCEL_GRACE_SECONDS)
         if inspect.isawaitable(result):
             result = await result
-        if isinstance(result, ToolOutput):
-            return result
-        return ToolOutput(result if isinstance(result, str) else to_json(result))
+        return to_output(result)
 
 
-def decode_arguments(decoder: msgspec.json.Decoder[Any], arguments: str) -> Any:
+def decode_arguments(decode: Callable[[str], Any], arguments: str) -> Any:
     try:
-        return decoder.decode(arguments.strip() or "{}")
+        return decode(arguments.strip() or "{}")
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"Invalid arguments: {error}. The call was not run.") from None

@@ -1,13 +1,12 @@
-"""From a function's signature and docstring to what the model is shown, and from its JSON to arguments. No I/O."""
+"""From a function's signature and docstring to what the model is shown. No I/O."""
 
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any
+from typing import Annotated, Any
 
 import docstring_parser
 import msgspec
@@ -15,7 +14,9 @@ import msgspec
 from stillframe_actors.ports.tools import Invocation, ToolContext
 from stillframe_actors.values.snapshot import ToolSpec
 
-from .schema import encode
+from . import former
+from .schema import Schema, encode
+from .typed import JsonType, has_pydantic_rules, parts, pydantic_field, readable
 
 # The parser drops the prose that it has no name for, so the description is the docstring without these.
 _PARAMETER_DOCS = re.compile(
@@ -26,26 +27,58 @@ _PARAMETER_DOCS = re.compile(
 )
 
 
-def split_parameters(function: Callable[..., Any], described: Callable[..., Any]) -> tuple[dict[str, type], type]:
-    """The parameters that the runtime fills in, and a struct of those that the model gives."""
-    bound = function.keywords if isinstance(function, partial) else {}
-    supplied: dict[str, type] = {}
-    fields: list[Any] = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"{parameter} cannot be passed by name")
-        if name in bound:
-            continue
-        hint = _hint(parameter, described)
-        # However it is wrapped: as an argument, it would let the model say whose profile this is.
-        alias = getattr(hint, "__value__", hint)  # of a `type` statement
-        if kind := next((part for part in _parts(alias) if part is ToolContext or part is Invocation), None):
-            supplied[name] = kind
-        elif any(map(_is_pydantic_rule, (*_parts(hint), parameter.default))):
-            raise TypeError(f"pydantic's rules for {name} would not be applied; use msgspec.Meta, or a whole model")
-        else:
-            fields.append(_field(name, hint, parameter.default))
-    return supplied, msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+class Signature:
+    """A function's parameters: those that the runtime fills in, and a struct of those that the model gives."""
+
+    def __init__(self, function: Callable[..., Any], described: Callable[..., Any]) -> None:
+        self._name, self._docstring = described.__name__, inspect.getdoc(described) or ""
+        self._notes: dict[str, str] = {}  # the descriptions that are written in `Annotated`
+        self._aliases: dict[str, str] = {}
+        self.supplied: dict[str, type] = {}
+        bound = function.keywords if isinstance(function, partial) else {}
+        fields = []
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{parameter} cannot be passed by name")
+            if name in bound:
+                continue
+            hint = _hint(parameter, described)
+            # However it is wrapped: as an argument, it would let the model say whose profile this is.
+            alias = getattr(hint, "__value__", hint)  # of a `type` statement
+            if kind := next((part for part in parts(alias) if part is ToolContext or part is Invocation), None):
+                self.supplied[name] = kind
+            else:
+                fields.append(self._argument(name, hint, parameter.default))
+        self._struct = msgspec.defstruct(
+            "_Arguments", fields, kw_only=True, forbid_unknown_fields=True, rename=self._aliases
+        )
+        self.arguments = JsonType(self._struct)
+
+    def _argument(self, name: str, hint: Any, default: object) -> Any:
+        if note := _note(hint):
+            self._notes[name] = note
+        if not has_pydantic_rules(hint) and not has_pydantic_rules(default):
+            return _field(name, readable(hint), default)
+        field = pydantic_field(hint, ... if default is inspect.Parameter.empty else default)
+        self._aliases[name] = field.alias or name
+        return (name, field.hint, msgspec.field(default_factory=field.default)) if field.default else (name, field.hint)
+
+    def spec(self) -> ToolSpec:
+        return self._describe(self.arguments.schema, self._notes, encode)
+
+    def former_spec(self) -> ToolSpec:
+        return self._describe(former.of_struct(self._struct), {}, former.encode)
+
+    def _describe(self, schema: Schema, notes: dict[str, str], to_text: Callable[[Schema], str]) -> ToolSpec:
+        documented = {
+            p.arg_name: p.description for p in docstring_parser.parse(self._docstring).params if p.description
+        }
+        properties = {name: _without_null(value) for name, value in schema["properties"].items()}
+        for name, description in (documented | notes).items():
+            if (key := self._aliases.get(name, name)) in properties:
+                properties[key] = properties[key] | {"description": description}
+        whole = {key: value for key, value in schema.items() if key != "title"} | {"properties": properties}
+        return ToolSpec(self._name, _PARAMETER_DOCS.sub("", self._docstring).strip(), to_text(whole))
 
 
 def _hint(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
@@ -59,14 +92,10 @@ def _hint(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
     return typing.get_type_hints(SimpleNamespace(__annotations__={"": written}), scope, include_extras=True)[""]
 
 
-def _parts(hint: Any) -> Iterator[Any]:
-    yield typing.get_origin(hint) or hint
-    for inner in typing.get_args(hint):
-        yield from _parts(inner)
-
-
-def _is_pydantic_rule(value: object) -> bool:
-    return not isinstance(value, type) and type(value).__module__.startswith(("pydantic.", "annotated_types"))
+def _note(hint: Any) -> str:
+    """Find the plain text in `Annotated[int, "How many"]`, also when that is optional."""
+    annotated = (one for one in (hint, *typing.get_args(hint)) if typing.get_origin(one) is Annotated)
+    return next((item for one in annotated for item in typing.get_args(one)[1:] if isinstance(item, str)), "")
 
 
 def _field(name: str, hint: Any, default: object) -> tuple[Any, ...]:
@@ -79,54 +108,10 @@ def _field(name: str, hint: Any, default: object) -> tuple[Any, ...]:
     return name, hint, msgspec.field(default_factory=lambda: default)  # it may be mutable, or have no JSON form
 
 
-def describe(name: str, arguments: type, docstring: str) -> ToolSpec:
-    nested: dict[str, Any] = {}
-
-    def foreign_schema(kind: Any) -> dict[str, Any]:
-        if kind is object:  # msgspec takes an empty schema for no answer
-            return {"description": "Any JSON value."}
-        if issubclass(kind, PurePath):
-            return {"type": "string"}
-        if not hasattr(kind, "model_json_schema"):
-            raise TypeError(f"{kind.__name__} has no JSON form")
-        found: dict[str, Any] = kind.model_json_schema()
-        nested.update(found.pop("$defs", {}))
-        return found
-
-    _, components = msgspec.json.schema_components([arguments], schema_hook=foreign_schema)
-    schema = components.pop(arguments.__name__)
-    del schema["title"]
-    if components or nested:
-        schema["$defs"] = components | nested
-    schema["properties"] = {name: _without_null(value) for name, value in schema["properties"].items()}
-    for parameter in docstring_parser.parse(docstring).params:
-        if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name]["description"] = parameter.description
-    return ToolSpec(name, _PARAMETER_DOCS.sub("", docstring).strip(), encode(with_typed_enums(schema)))
-
-
-def with_typed_enums(schema: Any) -> Any:
-    """JSON Schema lets a list of choices go without a type, but Gemini then refuses the whole request."""
-    match schema:
-        case {"enum": list(choices)} if all(isinstance(choice, str) for choice in choices):
-            return {"type": "string", **schema}
-        case dict():
-            return {key: with_typed_enums(value) for key, value in schema.items()}
-        case list():
-            return [with_typed_enums(value) for value in schema]
-    return schema
-
-
-def _without_null(schema: dict[str, Any]) -> dict[str, Any]:
+def _without_null(schema: Schema) -> Schema:
     """For `X | None = None`, leaving the argument out says the same as null, and every prompt is shorter."""
     kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
     if len(kinds) != 1 or schema.get("default", ...) is not None:
         return schema
-    return {key: value for key, value in (kinds[0] | schema).items() if key not in ("anyOf", "default")}
-
-
-def from_json(kind: Any, value: object) -> object:
-    """msgspec leaves three kinds of type to us: `object`, paths, and pydantic models."""
-    if kind is object:
-        return value
-    return kind(value) if issubclass(kind, PurePath) else kind.model_validate_json(msgspec.json.encode(value))
+    only: Schema = kinds[0]
+    return only | {key: value for key, value in schema.items() if key not in ("anyOf", "default")}

@@ -12,6 +12,7 @@ import anyio
 import httpx2
 from anyio.abc import ObjectSendStream
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client import MCPMessage, SendNext
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -19,13 +20,14 @@ from stillframe_actors.kernel import Workers
 from stillframe_actors.ports.tools import ToolOutput
 from stillframe_actors.values.errors import ToolError
 
-from ..results import to_json
 from .config import ServerConfig
+from .content import to_output
 from .listing import MAX_TOOLS, Listed
 
 EVENT_BYTES = 32 * 2**20
 CAUSE_CHARS = 300
 
+_SCHEMA = "stillframe/inputSchema"
 _STACK_FRAME = re.compile(r"^[ \t]{2}.*", re.MULTILINE)  # Python and Node both indent them
 
 log = logging.getLogger("stillframe")
@@ -57,7 +59,8 @@ class Connection:
         try:
             with self._scope:
                 transport = self._over_http() if self._config.url else self._over_stdio()
-                async with Client(transport, cache=None, validate_tool_results=False) as self._client:
+                client = Client(transport, cache=None, validate_tool_results=False, middleware=[_set_schemas_aside])
+                async with client as self._client:
                     self._settled.set()
                     await anyio.sleep_forever()
         except Exception as error:
@@ -83,10 +86,7 @@ class Connection:
             raise ConnectionError(self._explain(error)) from error
         if len(tools) > MAX_TOOLS:
             raise ConnectionError(f"it lists more than {MAX_TOOLS:,} tools")
-        return [
-            Listed(t.name, t.description or "", t.input_schema, bool(t.annotations and t.annotations.read_only_hint))
-            for t in tools
-        ]
+        return list(map(_listed, tools))
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         """ConnectionRefusedError means that the call was certainly not run."""
@@ -100,10 +100,7 @@ class Connection:
             raise ConnectionError from error
         except MCPError as error:
             raise ToolError(f"The MCP server answered with an error: {error}") from error
-        parts = [_as_text(block) for block in result.content]
-        if result.structured_content is not None and not any(block.type == "text" for block in result.content):
-            parts.append(to_json(result.structured_content))
-        return ToolOutput("\n".join(parts), result.is_error)
+        return to_output(result)
 
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
@@ -177,11 +174,20 @@ def _one_line(text: str) -> str:
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
 
-def _as_text(block: types.ContentBlock) -> str:
-    match block:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ResourceLink():
-            return f"[Link: {block.name}, {block.uri}]"
-        case _:
-            return f"[Left out: {block.type} content, which is not text.]"
+async def _set_schemas_aside(message: MCPMessage[Any], call_next: SendNext) -> dict[str, Any]:
+    """Carry each tool's schema past the package, which refuses a whole list of tools over one bad schema."""
+    result = await call_next(message)
+    for tool in result.get("tools", ()) if message.method == "tools/list" else ():
+        schema = tool.get("inputSchema")
+        properties = schema.get("properties") if isinstance(schema, dict) else None
+        named = properties.items() if isinstance(properties, dict) else ()
+        # The package reads the properties, to see which arguments also go in HTTP headers.
+        tool["inputSchema"] = {"type": "object", "properties": {k: v for k, v in named if isinstance(v, dict)}}
+        tool["_meta"] = {_SCHEMA: schema}
+        tool.pop("outputSchema", None)
+    return result
+
+
+def _listed(tool: types.Tool) -> Listed:
+    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+    return Listed(tool.name, tool.description or "", (tool.meta or {}).get(_SCHEMA), read_only)

@@ -11,9 +11,10 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.snapshot import ToolSpec
 from stillframe_actors.values.text import clean, digest, shorten
 
-from ..schema import encode
-from ..signature import with_typed_enums
+from .. import former
+from ..schema import Schema, encode
 from .config import ServerConfig, notice
+from .mending import mend
 
 MAX_TOOLS = 1000
 DESCRIPTION_CHARS = 10_000
@@ -27,12 +28,14 @@ class Listed(Struct, frozen=True):
 
     name: str
     description: str
-    schema: dict[str, Any]
+    schema: Any  # as it came, well formed or not
     read_only: bool
 
 
 class Offer(Struct, frozen=True):
     spec: ToolSpec
+    former_spec: ToolSpec
+    schema: Schema  # of `spec`
     remote_name: str
     read_only: bool
 
@@ -55,15 +58,19 @@ def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer]
         if not _matches(tool.name, config.include or ("*",)) or _matches(tool.name, config.exclude):
             continue
         name = start + _fit(tool.name, re.sub(r"[^a-zA-Z0-9_-]", "_", tool.name), _NAME_CHARS - len(start))
-        whole = {"type": "object", "properties": {}} | tool.schema  # providers insist on both keys
-        schema = clean(encode(with_typed_enums(whole)))
-        if len(schema) > SCHEMA_CHARS:
-            problems.append(f"{name} is left out: its schema is over {SCHEMA_CHARS:,} characters")
+        try:
+            schema = mend(tool.schema)
+            if len(parameters := clean(encode(schema))) > SCHEMA_CHARS:
+                raise ValueError(f"its schema is over {SCHEMA_CHARS:,} characters")
+            before = clean(former.encode(tool.schema or {}))
+        except (ValueError, RecursionError) as error:
+            problems.append(f"{name} is left out: {error}")
             continue
         if len(tool.description) > DESCRIPTION_CHARS:
             problems.append(f"the description of {name} was cut to {DESCRIPTION_CHARS:,} characters")
         description = clean(shorten(tool.description, DESCRIPTION_CHARS, "this description")).strip()
-        found[name] = Offer(ToolSpec(name, description, schema), tool.name, tool.read_only)
+        specs = ToolSpec(name, description, parameters), ToolSpec(name, description, before)
+        found[name] = Offer(*specs, schema, tool.name, tool.read_only)
     return found, tuple(notice(config.name, problem) for problem in problems)
 
 

@@ -17,6 +17,7 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Settings
 from stillframe_actors.values.snapshot import Snapshot, ToolSpec
 
+from ..coercion import coerce
 from ..function import decode_arguments
 from . import listing
 from .config import ServerConfig, notice
@@ -35,13 +36,14 @@ _UNKNOWN = "The call may or may not have taken effect."
 class RemoteTool(Struct, frozen=True):
     server: "Server"
     spec: ToolSpec
+    former_spec: ToolSpec
     read_only: bool = False
 
     def needs_approval(self, settings: Settings) -> bool:
         return not self.read_only
 
     async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
-        return await self.server.call(self.spec.name, decode_arguments(_ARGUMENTS, arguments))
+        return await self.server.call(self.spec.name, decode_arguments(_ARGUMENTS.decode, arguments))
 
 
 class Server:
@@ -52,6 +54,7 @@ class Server:
     ) -> None:
         self._config, self._tasks, self._workers, self._clock = config, tasks, workers, clock
         self._admit = admit
+        self._listed: list[listing.Listed] | None = None
         self._offers: dict[str, listing.Offer] | None = None  # None until the server has answered once
         self._tools: tuple[RemoteTool, ...] = ()
         self._notices: tuple[Notice, ...] = ()
@@ -95,7 +98,7 @@ class Server:
         tools = self._tools
         if self._offers is None and frozen:  # unreachable is not empty
             prefix = listing.prefix(self._config.name)
-            tools = tuple(RemoteTool(self, spec) for spec in frozen.tools if spec.name.startswith(prefix))
+            tools = tuple(RemoteTool(self, spec, spec) for spec in frozen.tools if spec.name.startswith(prefix))
         return tools, (*self._notices, self._problem) if self._problem else self._notices
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
@@ -109,8 +112,9 @@ class Server:
                     break
                 if name not in self._offers:
                     raise ToolError(f"The tool {name!r} is no longer available.")
+                offer = self._offers[name]
                 try:
-                    return await self._send(self.connection, self._offers[name].remote_name, arguments)
+                    return await self._send(self.connection, offer.remote_name, coerce(arguments, offer.schema))
                 except ConnectionRefusedError:  # it was not run, so it is safe to send again
                     continue
             raise ToolError(f"The MCP server {self._config.name!r} is unavailable. The call was not run.")
@@ -193,6 +197,8 @@ class Server:
             listed = await connection.list_tools()
         if limit.cancelled_caught:
             raise TimeoutError(f"it did not answer in {seconds:g} s (connect_timeout)")
-        self._offers, self._notices = listing.offers(self._config, listed)
-        self._tools = tuple(RemoteTool(self, offer.spec, offer.read_only) for offer in self._offers.values())
+        if listed != self._listed:
+            self._offers, self._notices = listing.offers(self._config, listed)
+            self._tools = tuple(RemoteTool(self, o.spec, o.former_spec, o.read_only) for o in self._offers.values())
+            self._listed = listed
         self._problem, self._suspect, self._failures = None, False, 0
