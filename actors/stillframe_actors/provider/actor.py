@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec.structs import replace
 
 from ..kernel import Actor, Promise, Workers
 from ..messages import Complete, ProviderMessage
@@ -13,11 +14,12 @@ from ..ports.clock import Clock
 from ..ports.transport import Transport, WireRequest
 from ..values.errors import ProviderError
 from ..values.exchange import Attempt, Completion
-from ..values.snapshot import ModelSpec
+from ..values.snapshot import ModelSpec, Snapshot
+from ..values.transcript import AssistantMessage
 from . import faults, prices
 from .admission import Admission
 from .cold_start import ColdStart
-from .dialects import DIALECTS
+from .dialects import DIALECTS, reasoning
 from .dialects.base import Decoder
 from .reading import read_reply
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 PRICED_MODELS = 1024
+MAX_RESUMPTIONS = 10
 
 _HEADERS = {"content-type": "application/json", "user-agent": "stillframe"}
 
@@ -64,17 +67,39 @@ class ProviderActor(Actor[ProviderMessage]):
         self.spawn(reply, self._complete, message)
 
     async def _complete(self, message: Complete) -> Completion:
+        """Get a whole reply. One that the provider pauses, as in a long search of its own, is sent back to go on."""
+        model, exchange = message.prompt.context.snapshot.model, message.exchange
+        exchange.prompt = message.prompt
+        completion, decoder = await self._retry(message)
+        for _ in range(MAX_RESUMPTIONS):
+            if decoder.paused:
+                completion, decoder = await self._retry(message, (completion.message, decoder))
+        if decoder.paused:
+            completion = decoder.abandon()
+        notices = reasoning.notices(model)
+        if exchange.attempts[-1].cost is None and not self._price(model).info:
+            notices += prices.unpriced(model)
+        return replace(completion, notices=completion.notices + notices) if notices else completion
+
+    async def _retry(
+        self, message: Complete, paused: tuple[AssistantMessage, Decoder] | None = None
+    ) -> tuple[Completion, Decoder]:
         snapshot, settings, exchange = message.prompt.context.snapshot, message.settings, message.exchange
         dialect = DIALECTS[snapshot.model.dialect]
-        exchange.prompt, retries = message.prompt, 0
+        retries, earlier_text = 0, len(exchange.text) if paused else 0
         while True:
             decoder = dialect.decoder(snapshot.model, exchange)
+            if paused:
+                decoder.follow(paused[1])
+            del exchange.text[earlier_text:]
             claimed = await self._cold_start.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
             try:
-                return await self._attempt(message, decoder, claimed)
+                return await self._attempt(message, decoder, claimed, paused[0] if paused else None), decoder
             except ProviderError as error:
                 faults.make_safe(error, settings.model)
                 exchange.attempts[-1].error = str(error)
+                if answerable := _as_failed_call(error, snapshot, decoder):
+                    return answerable, decoder
                 wait = faults.delay(error, retries)
                 # Another attempt would show the reader the beginning a second time.
                 if wait is None or decoder.shown or retries >= settings.agent.api_max_retries:
@@ -84,7 +109,9 @@ class ProviderActor(Actor[ProviderMessage]):
             retries += 1
             await self._clock.sleep(wait)
 
-    async def _attempt(self, message: Complete, decoder: Decoder, claimed: list[str]) -> Completion:
+    async def _attempt(
+        self, message: Complete, decoder: Decoder, claimed: list[str], resumed: AssistantMessage | None
+    ) -> Completion:
         snapshot, exchange, clock = message.prompt.context.snapshot, message.exchange, self._clock
         price = self._price(snapshot.model)
 
@@ -94,11 +121,10 @@ class ProviderActor(Actor[ProviderMessage]):
             self._cold_start.release(claimed)
 
         await self._admission.enter(message.profile, message.settings.model.max_concurrency)
-        exchange.text.clear()
-        exchange.attempts.append(attempt := Attempt(clock.now(), error="cancelled"))
+        exchange.attempts.append(attempt := Attempt(clock.now(), error="cancelled", resumed=resumed))
         try:
             try:  # the body is made only now, so that those who wait hold no copy of their history
-                completion = await read_reply(self._transport, _request(message), decoder, attempt, on_start)
+                completion = await read_reply(self._transport, _request(message, resumed), decoder, attempt, on_start)
             finally:
                 self._admission.leave()
                 attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at
@@ -120,8 +146,19 @@ class ProviderActor(Actor[ProviderMessage]):
         return self._prices[model.name]
 
 
-def _request(message: Complete) -> WireRequest:
+def _as_failed_call(error: ProviderError, snapshot: Snapshot, decoder: Decoder) -> Completion | None:
+    """Turn a call that the provider found invalid into one that fails, so that the model hears why."""
+    if not isinstance(error, faults.InvalidCallError) or not error.call:
+        return None
+    if snapshot.model.server != "groq" and all(tool.name != error.call.name for tool in snapshot.tools):
+        return None
+    message = AssistantMessage(decoder.text, (error.call,))
+    return Completion(message, "finished", rejection=f"This call was not run, since {error}")
+
+
+def _request(message: Complete, resumed: AssistantMessage | None) -> WireRequest:
+    prompt = message.prompt.then(resumed) if resumed else message.prompt
     model, live = message.prompt.context.snapshot.model, message.settings.model
     dialect = DIALECTS[model.dialect]
     headers = {**_HEADERS, **dialect.headers(live.api_key, model), **live.extra_headers}
-    return WireRequest(dialect.path, headers, dialect.encode(message.prompt), message.exchange.purpose, live)
+    return WireRequest(dialect.path, headers, dialect.encode(prompt), message.exchange.purpose, live)

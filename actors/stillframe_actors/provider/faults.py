@@ -14,6 +14,7 @@ import orjson
 
 from ..values.errors import ContextOverflowError, ProviderError
 from ..values.settings import ModelSettings
+from ..values.transcript import ToolCall
 
 MAX_WAIT_SECONDS = 60
 MAX_MESSAGE_CHARS = 600
@@ -26,14 +27,35 @@ _OVERFLOW = re.compile(
     r"|maximum (context|prompt) length|context length is only|maximum model length"  # vLLM, OpenRouter, DeepSeek
     r"|input token count.{0,40}exceeds the maximum"  # Gemini
     r"|reduce the length of the messages"  # Groq
-    r"|(exceeds|exceeded|greater than) (the |max )*context length",  # Ollama, LM Studio
+    r"|(exceed\w*|(greater|longer|larger) than) "  # Ollama, LM Studio, SGLang, Moonshot
+    r"(the |this |max\w* |model'?s? )*(context (length|window|size)|token limit)",
     re.IGNORECASE,
 )
 _QUOTA = re.compile(
-    r"insufficient.(quota|balance|credits)|credit.balance|spend_limit|billing_(error|hard_limit)", re.IGNORECASE
+    r"insufficient.(quota|balance|credits|funds)|credit.balance|(spend|spending|usage).limit|billing_(error|hard_limit)"
+    r"|PerDayPer",  # as in the name of each of Gemini's daily quotas
+    re.IGNORECASE,
 )
+# Gemini gives the wait in the error's details, and others only in its message.
+_WAIT = re.compile(r"retryDelay\W+([\d.]+)(s)|(?:retry|try again) (?:in|after) ([\d.]+) ?(ms|s|seconds?)\b", re.I)
 # An error inside a stream has no status of its own, so its type has to say whether to try again.
 _PERMANENT = re.compile(r"invalid|authentication|permission|not_found|bad_?request|policy|content_filter", re.I)
+
+
+class InvalidCallError(ProviderError):
+    """The provider checked the model's tool call against the schema itself, and failed the reply. Groq does."""
+
+    def __init__(self, message: str, status: int | None, generation: object) -> None:
+        super().__init__(message, status=status, retryable=True)
+        self.call: ToolCall | None = None  # if the error shows it
+        with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError, LookupError, TypeError):
+            made = orjson.loads(str(generation))
+            given = made["arguments"]
+            self.call = ToolCall(
+                "", str(made["name"]), given if isinstance(given, str) else orjson.dumps(given).decode()
+            )
+        if not self.call and (found := re.match(r"\s*<function=([\w-]+)", str(generation))):  # as Llama writes a call
+            self.call = ToolCall("", found[1], "{}")
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
@@ -44,7 +66,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     error = _classify(f"the provider answered {status}: {message}", fields, status)
     if (advice := headers.get("x-should-retry")) in ("true", "false") and not isinstance(error, ContextOverflowError):
         error.retryable = advice == "true" and not _QUOTA.search(f"{message} {fields}")
-    error.retry_after = _retry_after(headers)
+    if (wait := _retry_after(headers)) is not None:
+        error.retry_after = wait
     if error.retryable and (error.retry_after or 0) > MAX_WAIT_SECONDS:
         error.args = (f"{error} (it asks to wait {error.retry_after:,.0f} s)",)
     return error
@@ -92,13 +115,24 @@ def _parse(body: bytes) -> tuple[str, dict[str, Any]]:
 
 def _classify(message: str, fields: dict[str, Any], status: int | None) -> ProviderError:
     evidence = " ".join([message, *(str(fields.get(key)) for key in ("type", "code", "details"))])
-    if status != 429 and _OVERFLOW.search(evidence):
+    if status == 413 or (status != 429 and _OVERFLOW.search(evidence)):
         return ContextOverflowError(message, status=status)
+    if fields.get("code") == "tool_use_failed":
+        return InvalidCallError(message, status, fields.get("failed_generation"))
     if status:
         retryable = status in (408, 409, 429) or status >= 500
     else:
         retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
-    return ProviderError(message, status=status, retryable=retryable and not _QUOTA.search(evidence))
+    retryable = retryable and not _QUOTA.search(evidence)
+    return ProviderError(message, status=status, retryable=retryable, retry_after=_stated_wait(evidence))
+
+
+def _stated_wait(evidence: str) -> float | None:
+    """The longest wait that an error's body asks for, in seconds."""
+    with suppress(ValueError):
+        waits = [float(m[1] or m[3]) * (0.001 if m[4] == "ms" else 1) for m in _WAIT.finditer(evidence)]
+        return max(waits, default=None)
+    return None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

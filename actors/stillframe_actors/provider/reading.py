@@ -1,64 +1,85 @@
-"""One HTTP request: its timeouts, its limits, and the way from bytes to a decoder."""
+"""One HTTP request: its timeouts, its limits, and the way from bytes to a decoder.
 
-import math
+Two kinds of limit apply. Silence is limited by `model.first_byte_timeout` until the model's first output, and by
+`model.idle_timeout` after it. Any byte ends a silence, since providers send keep-alives while a model reasons unseen.
+But keep-alives and empty chunks are no output, and a reply that gives none is ended after a longer limit.
+"""
+
 from collections.abc import Callable
 
 import anyio
-from anyio.lowlevel import current_token
 
 from ..ports.transport import Transport, WireRequest, WireResponse
 from ..values.errors import ProviderError
 from ..values.exchange import Attempt, Completion
+from ..values.settings import ModelSettings
 from . import faults
 from .dialects.base import Decoder
 from .sse import EventSplitter
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_STREAM_BYTES = 128 * 1024 * 1024
+KEEP_ALIVE_FACTOR = 6  # times `model.first_byte_timeout`, for a reply that is alive but gives no output
 LINGER_SECONDS = 1  # for the end of the body after the closing event; only then can the connection be used again
 
 
 class _Timer:
     """One deadline for a whole request. Moving it is costly, so it is set a little late and moved only now and then."""
 
-    __slots__ = ("_good_until", "_now", "scope")
+    __slots__ = ("_deadline", "_last_output", "_limits", "_outputs", "_silence", "kept_alive", "scope")
 
-    def __init__(self, seconds: float) -> None:
-        self.scope = anyio.move_on_after(seconds)
-        self._now = current_token().backend_class.current_time  # found once, not at every chunk
-        self._good_until = -math.inf
+    def __init__(self, limits: ModelSettings) -> None:
+        self._limits, self._outputs, self._silence = limits, 0, limits.first_byte_timeout
+        self._last_output = anyio.current_time()
+        self._deadline = self._last_output + self._silence
+        self.scope = anyio.CancelScope(deadline=self._deadline)
+        self.kept_alive = False  # the deadline is the one for a reply without output
 
-    def extend(self, seconds: float) -> None:
-        if (now := self._now()) > self._good_until:
-            self._good_until = now + seconds * 0.05
-            self.set(seconds * 1.05)
+    def heard(self, decoder: Decoder) -> None:
+        """Move the deadline, now that some bytes have come."""
+        now, limits = anyio.current_time(), self._limits
+        if decoder.ended:
+            self.scope.deadline = now + LINGER_SECONDS
+            return
+        if decoder.outputs != self._outputs:
+            self._outputs, self._last_output = decoder.outputs, now
+        silence = limits.idle_timeout if self._outputs else limits.first_byte_timeout
+        if decoder.buffering:
+            silence = max(silence, limits.first_byte_timeout)
+        latest = self._last_output + max(limits.first_byte_timeout * KEEP_ALIVE_FACTOR, silence)
+        self.kept_alive, self._silence = latest < now + silence, silence
+        wanted = latest if self.kept_alive else now + silence
+        if not wanted <= self._deadline <= wanted + silence * 0.1:
+            self.scope.deadline = self._deadline = wanted + silence * 0.05
 
-    def set(self, seconds: float) -> None:
-        self.scope.deadline = self._now() + seconds
+    def expired(self) -> ProviderError:
+        """The error for a reply that ran out of time. A live one is not tried again, since each try is paid for."""
+        if self.kept_alive:
+            waited, key = self._limits.first_byte_timeout * KEEP_ALIVE_FACTOR, "model.first_byte_timeout"
+            return ProviderError(f"the provider sent only keep-alives for {waited:g} s ({KEEP_ALIVE_FACTOR} x {key})")
+        problem = "the reply stalled for" if self._outputs else "the model gave no output within"
+        idle = self._outputs and self._silence == self._limits.idle_timeout
+        key = "model.idle_timeout" if idle else "model.first_byte_timeout"
+        return ProviderError(f"{problem} {self._silence:g} s ({key})", retryable=True)
 
 
 async def read_reply(
     transport: Transport, request: WireRequest, decoder: Decoder, attempt: Attempt, on_start: Callable[[], None]
 ) -> Completion:
     """`on_start` is called at the model's first output."""
-    limits = request.settings
-    timer = _Timer(limits.first_byte_timeout)
+    timer = _Timer(request.settings)
     try:
         with timer.scope:
             async with transport.post(request) as response:
                 attempt.simulated = "x-stillframe-simulator" in response.headers
                 if response.status != 200:
                     raise faults.from_response(response.status, response.headers, await _error_body(response))
-                await _stream(response, decoder, timer, limits.idle_timeout, on_start)
+                await _stream(response, decoder, timer, on_start)
     except ProviderError:
         if not decoder.ended:  # after the closing event, the reply is whole whatever becomes of the connection
             raise
     if timer.scope.cancelled_caught and not decoder.ended:
-        if decoder.started:
-            problem = f"the reply stalled for {limits.idle_timeout:g} s (model.idle_timeout)"
-        else:
-            problem = f"the model gave no output within {limits.first_byte_timeout:g} s (model.first_byte_timeout)"
-        raise ProviderError(problem, retryable=True)
+        raise timer.expired()
     return decoder.finish()
 
 
@@ -70,9 +91,7 @@ async def _error_body(response: WireResponse) -> bytes:
     return body[:MAX_ERROR_BYTES]
 
 
-async def _stream(
-    response: WireResponse, decoder: Decoder, timer: _Timer, idle_seconds: float, on_start: Callable[[], None]
-) -> None:
+async def _stream(response: WireResponse, decoder: Decoder, timer: _Timer, on_start: Callable[[], None]) -> None:
     splitter, size, started = EventSplitter(), 0, False
     opening: bytes | None = b""  # what came before the first event, in case none ever does
     async for chunk in response.body:
@@ -86,12 +105,9 @@ async def _stream(
             if decoder.started and not started:
                 started = True
                 on_start()
-            if decoder.ended:
-                timer.set(LINGER_SECONDS)
-            elif started:
-                timer.extend(idle_seconds)
         elif opening is not None and size <= MAX_ERROR_BYTES:
             opening += chunk
+        timer.heard(decoder)
     if events := splitter.feed(b"\n\n"):  # not every server ends its last event
         _feed(decoder, events)
     elif opening is not None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from .caching import Diagnosis, LastRequest, diagnose
 from .context import Context, Prompt
-from .events import Event
+from .events import Event, Notice
 from .receipts import Purpose, Receipt, Usage
 from .transcript import AssistantMessage
 
@@ -15,6 +15,8 @@ from .transcript import AssistantMessage
 class Completion(Struct, frozen=True):
     message: AssistantMessage
     stop: Literal["finished", "length", "refusal"]
+    notices: tuple[Notice, ...] = ()
+    rejection: str = ""  # if set, none of the message's calls may run, and this is the error that each one gets
 
 
 class Attempt(Struct):
@@ -27,6 +29,7 @@ class Attempt(Struct):
     cost: float | None = None
     error: str | None = None
     simulated: bool = False
+    resumed: AssistantMessage | None = None  # the paused reply that this request carried after the prompt
 
 
 class Exchange:

@@ -1,38 +1,32 @@
 """Replies in the Anthropic Messages dialect."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ...values.errors import ProviderError
 from ...values.exchange import Completion, Exchange
 from ...values.receipts import Usage
 from ...values.snapshot import ModelSpec
 from ...values.transcript import AssistantMessage, ToolCall
 from .. import faults
-from .base import Decoder, decode_event
+from . import calls
+from .base import Decoder, count, decode_event
 from .body import Json, Part
-
-_STOPS: dict[str | None, Literal["length", "refusal"]] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "server_timeout": "length",
-    "refusal": "refusal",
-}
+from .endings import ending_of
 
 
 class _Writes(Struct, gc=False):
-    ephemeral_1h_input_tokens: int | None = None
+    ephemeral_1h_input_tokens: Any = None
 
 
 class _Usage(Struct, gc=False):
-    input_tokens: int | None = None  # without the cached part
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
+    input_tokens: Any = None  # without the cached part
+    output_tokens: Any = None
+    cache_read_input_tokens: Any = None
+    cache_creation_input_tokens: Any = None
     cache_creation: _Writes | None = None
 
 
@@ -49,6 +43,7 @@ class _Delta(Struct, gc=False):
     content: Any = None  # of a compaction block
     encrypted_content: str | None = None  # likewise
     stop_reason: str | None = None
+    stop_details: Any = None  # of a refusal
 
 
 class _Event(Struct, gc=False):
@@ -77,7 +72,15 @@ class MessagesDecoder(Decoder):
         self._open: dict[int, _Block] = {}
         self._counts = _Usage()
         self._stop_reason: str | None = None
+        self._stop_details: object = None
         self._withdrawn = False
+
+    def follow(self, paused: Self) -> None:
+        self._blocks = list(paused._blocks)
+
+    def abandon(self) -> Completion:
+        self._stop_reason = "max_tokens"
+        return self.finish()
 
     def feed(self, data: bytes) -> None:
         if data == b"[DONE]":  # some gateways add it
@@ -87,23 +90,27 @@ class MessagesDecoder(Decoder):
             self._extend(self._open.get(event.index) or self._start(event.index, {"type": "text"}), event.delta)
         elif event.type == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
-        elif event.incomplete and event.index in self._open:
-            self._blocks.remove(self._open.pop(event.index))
-            self._withdrawn = True
+        elif event.type == "content_block_stop":
+            self.buffering = False
+            if event.incomplete and event.index in self._open:
+                self._blocks.remove(self._open.pop(event.index))
+                self._withdrawn = True
         elif event.type == "message_start" and isinstance(event.message, _Message):
             if self.started:  # a gateway lost the reply and has begun another
                 raise faults.cut_short()
             self._count(event.message.usage)
         elif event.type == "message_delta":
             self._count(event.usage)
-            self._stop_reason = (event.delta and event.delta.stop_reason) or self._stop_reason
+            if event.delta and event.delta.stop_reason:
+                self._stop_reason, self._stop_details = event.delta.stop_reason, event.delta.stop_details
         elif event.type == "message_stop":
             self.ended = True
         elif event.type == "error" or event.error or (event.message and not event.type):
             raise faults.from_stream(data)
 
     def _start(self, index: int, fields: Json) -> _Block:
-        self.started = True
+        self.outputs += 1
+        self.buffering = fields.get("type") != "text"
         self._open[index] = block = _Block(fields)
         self._blocks.append(block)
         self._extend(block, _Delta(text=str(fields.get("text") or ""), thinking=str(fields.get("thinking") or "")))
@@ -117,6 +124,7 @@ class MessagesDecoder(Decoder):
             block.pieces.append(delta.thinking)
             self.on_reasoning(delta.thinking)
         elif delta.partial_json:
+            self.outputs += 1
             block.pieces.append(delta.partial_json)
         elif delta.citation:
             block.fields["citations"] = [*(block.fields.get("citations") or ()), delta.citation]
@@ -129,38 +137,50 @@ class MessagesDecoder(Decoder):
         """Figures are cumulative, so a later one replaces an earlier one."""
         counts = self._counts
         for name in _Usage.__struct_fields__ if usage else ():
-            if (value := getattr(usage, name)) is not None:
+            given = getattr(usage, name)
+            if (value := given if name == "cache_creation" else count(given)) is not None:
                 setattr(counts, name, value)
         read, written = counts.cache_read_input_tokens, counts.cache_creation_input_tokens
         total = None if counts.input_tokens is None else counts.input_tokens + (read or 0) + (written or 0)
         self.usage = Usage(total, counts.output_tokens, read, written)
         if counts.cache_creation:
-            self.long_write_tokens = counts.cache_creation.ephemeral_1h_input_tokens
+            self.long_write_tokens = count(counts.cache_creation.ephemeral_1h_input_tokens)
 
     def finish(self) -> Completion:
         if not self.ended:
             raise faults.cut_short()
-        if self._stop_reason == "schema_enforcement_failed":
-            raise ProviderError("the model's output did not match the schema that was asked for", retryable=True)
-        stop = _STOPS.get(self._stop_reason)
-        texts, calls, parts = [], [], []
+        ending = ending_of(self._stop_reason) if self._stop_reason else "finished"
+        made = {block: _call(block) for block in self._blocks if block.fields.get("type") == "tool_use"}
+        repeated = calls.repeats(list(made.values()))
+        made = {block: call for position, (block, call) in enumerate(made.items()) if position not in repeated}
+        if ending == "pause":
+            self.paused, ending = not made, "finished"
+        whole = self._withdrawn or (self._stop_reason and ending == "finished")  # the last block is known to be whole
+        texts, parts = [], []
         for block in self._blocks:
             fields, streamed = block.fields, "".join(block.pieces)
-            cut = stop and block is self._blocks[-1] and not self._withdrawn
+            cut = not whole and block is self._blocks[-1]
             if fields.get("type") == "text":
                 texts.append(streamed)
                 cited = {"citations": fields["citations"]} if fields.get("citations") else {}
                 parts.append(Part("text", cited, len(streamed)))
-            elif fields.get("type") == "tool_use":
-                # A call that was cut off before its input must not run as a call without arguments.
-                whole = fields.get("input") or {}
-                given = streamed or ("{" if cut and not whole else msgspec.json.encode(whole).decode())
-                calls.append(ToolCall(str(fields.get("id") or ""), str(fields.get("name") or ""), given))
+            elif block in made:
+                if not made[block].arguments:
+                    made[block] = replace(made[block], arguments=calls.UNFINISHED if cut else "{}")
                 parts.append(Part("call", {}))
-            elif not (cut and _unfinished(fields)):
+            elif fields.get("type") != "tool_use" and not (cut and _unfinished(fields)):
                 parts.append(Part("item", _completed(fields, streamed)))
         opaque = self.opaque(parts, bound=True) if any(part.fields for part in parts) else ()
-        return Completion(AssistantMessage("".join(texts), tuple(calls), opaque), stop or "finished")
+        details = self._stop_details if isinstance(self._stop_details, dict) else {}
+        reason = ": ".join(str(details[key]) for key in ("category", "explanation") if details.get(key))
+        return self.complete(AssistantMessage("".join(texts), tuple(made.values()), opaque), ending, reason)
+
+
+def _call(block: _Block) -> ToolCall:
+    """The call in a block. Its arguments are empty if none came."""
+    fields = block.fields
+    given = calls.joined(block.pieces) or (msgspec.json.encode(fields["input"]).decode() if fields.get("input") else "")
+    return ToolCall(str(fields.get("id") or ""), str(fields.get("name") or ""), given)
 
 
 def _unfinished(fields: Json) -> bool:

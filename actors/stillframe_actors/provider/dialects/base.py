@@ -1,22 +1,26 @@
 """The seam between the provider client and a wire format."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
 from ...values.context import Prompt
-from ...values.errors import ProviderError
-from ...values.events import ReasoningDelta, TextDelta
+from ...values.errors import ContextOverflowError, ProviderError
+from ...values.events import Notice, ReasoningDelta, TextDelta
 from ...values.exchange import Completion, Exchange
 from ...values.receipts import Usage
 from ...values.snapshot import ModelSpec
 from ...values.text import clean
-from ...values.transcript import Opaque
+from ...values.transcript import AssistantMessage, Opaque
+from .endings import Ending
 
 T = TypeVar("T")
+
+_CUT_OFF = "This call was not run, because the reply was cut off at the output limit. Make it again, more briefly."
 
 
 class Decoder(ABC):
@@ -27,7 +31,9 @@ class Decoder(ABC):
         self.usage = Usage()
         self.long_write_tokens: int | None = None  # the part of the cache write that is billed for the longer TTL
         self.cost: float | None = None  # where the provider states it
-        self.started = False  # the model has produced something
+        self.outputs = 0  # how many pieces the model has produced, which keep-alives and empty chunks are not
+        self.buffering = False  # the model is at work on something that the provider does not stream
+        self.paused = False  # the reply goes on if it is sent back
         self.shown = False  # the reader has seen some of it
         self.ended = False  # the stream's closing event has come
         self._exchange = exchange
@@ -40,15 +46,39 @@ class Decoder(ABC):
     def finish(self) -> Completion:
         """Raises ProviderError if the stream ended before the reply did."""
 
+    def follow(self, paused: Self) -> None:
+        """Go on from the reply that `paused` has read, so that `finish` gives the two as one message."""
+        raise NotImplementedError
+
+    def abandon(self) -> Completion:
+        """Give a paused reply that will not be resumed as one that was cut off."""
+        raise NotImplementedError
+
+    @property
+    def started(self) -> bool:
+        return self.outputs > 0
+
+    def complete(self, message: AssistantMessage, ending: Ending, reason: str = "") -> Completion:
+        """Apply what an ending means in every dialect. `reason` is the provider's account of a refusal."""
+        if ending == "finished":
+            return Completion(message, ending)
+        if ending == "refusal":
+            reason = "".join(filter(str.isprintable, " ".join(reason[:300].split())))
+            notice = Notice("model", "the model or its provider refused" + (f": {reason}" if reason else ""))
+            return Completion(AssistantMessage(message.text), ending, (notice,))
+        if ending == "window" and not (self.shown and message.text):  # else a second try would show it twice
+            raise ContextOverflowError("the model's context window filled up during its reply")
+        return Completion(message, "length", rejection=_CUT_OFF)
+
     def on_text(self, text: str) -> None:
-        self.started = True
+        self.outputs += 1
         self._exchange.text.append(text)
         if self._exchange.emit:
             self.shown = True
             self._exchange.emit(TextDelta(text))
 
     def on_reasoning(self, text: str) -> None:
-        self.started = True
+        self.outputs += 1
         if self._exchange.emit:
             self.shown = True
             self._exchange.emit(ReasoningDelta(text))
@@ -71,6 +101,15 @@ class Dialect(NamedTuple):
 
 def bearer(key: str, model: ModelSpec) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def count(value: object) -> int | None:
+    """Read a token count, which some servers write as `12.0` or `"12"`. One that cannot be read is not reported."""
+    try:
+        number = float(value) if isinstance(value, int | float | str) else math.nan
+    except (ValueError, OverflowError):
+        return None
+    return round(number) if 0 <= number < 2**53 else None
 
 
 def decode_event(decoder: msgspec.json.Decoder[T], data: bytes) -> T:

@@ -1,6 +1,6 @@
 """Replies in the Chat Completions dialect, as each compatible server writes it."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -10,15 +10,11 @@ from ...values.receipts import Usage
 from ...values.snapshot import ModelSpec
 from ...values.transcript import AssistantMessage, Opaque, ToolCall
 from .. import faults
-from .base import Decoder, decode_event
+from . import calls
+from .base import Decoder, count, decode_event
 from .body import Json
-
-_STOPS: dict[str | None, Literal["length", "refusal"]] = {
-    "length": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-}
-_FAILURES = ("error", "abort", "insufficient_system_resource")
+from .endings import Ending, ending_of
+from .think_tags import ThinkTags
 
 
 class _Function(Struct, gc=False):
@@ -54,20 +50,24 @@ class _Choice(Struct, gc=False):
     index: int | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    content_filter_results: Any = None  # Azure
     error: Any = None
 
 
 class _Details(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
+    cached_tokens: Any = None
+    cache_write_tokens: Any = None
 
 
 class _Usage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: Any = None
+    completion_tokens: Any = None
     prompt_tokens_details: _Details | None = None
-    prompt_cache_hit_tokens: int | None = None  # DeepSeek
-    cost: Any = None  # OpenRouter
+    prompt_cache_hit_tokens: Any = None  # DeepSeek
+    total_tokens: Any = None
+    cost: Any = None  # this and the rest are OpenRouter's
+    is_byok: Any = None
+    cost_details: Any = None
 
 
 class _Groq(Struct, gc=False):
@@ -78,9 +78,9 @@ class _Groq(Struct, gc=False):
 class _Timings(Struct, gc=False):
     """llama.cpp's own counts."""
 
-    cache_n: int | None = None
-    prompt_n: int | None = None
-    predicted_n: int | None = None
+    cache_n: Any = None
+    prompt_n: Any = None
+    predicted_n: Any = None
 
 
 class _Chunk(Struct, gc=False):
@@ -110,7 +110,9 @@ class ChatDecoder(Decoder):
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
         self._details: list[Json] = []
         self._extra_content: Json | None = None
-        self._finish_reason: str | None = None
+        self._tags = ThinkTags("thought" if model.server == "gemini" else "think", self.on_text, self.on_reasoning)
+        self._ending: Ending | None = None
+        self._reason = ""
         self._refused = self._counted = False
 
     def feed(self, data: bytes) -> None:
@@ -125,25 +127,37 @@ class ChatDecoder(Decoder):
         if chunk.error or chunk.object == "error" or (chunk.x_groq and chunk.x_groq.error):
             raise faults.from_stream(data)
         for choice in chunk.choices or ():
-            if choice.error or choice.finish_reason in _FAILURES:
-                raise faults.from_stream(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
+            if choice.error:
+                raise faults.from_stream(msgspec.json.encode({"error": choice.error}))
             if not choice.index:
-                self._finish_reason = choice.finish_reason or self._finish_reason
                 if choice.delta:
                     self._extend(choice.delta)
+                if choice.finish_reason:
+                    self._end(choice.finish_reason, choice.content_filter_results)
+
+    def _end(self, reason: str, filters: object) -> None:
+        if (ending := ending_of(reason)) == "finished" and self._ending:  # a gateway may add a `stop` of its own
+            return
+        results = filters.items() if isinstance(filters, dict) else ()
+        filtered = [name for name, result in results if isinstance(result, dict) and result.get("filtered")]
+        self._ending, self._reason = ending, ", ".join([reason, *filtered])
 
     def _count(self, chunk: _Chunk) -> None:
         timings = chunk.timings or _Timings()
+        cached = count(timings.cache_n)
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
             details = usage.prompt_tokens_details or _Details()
-            reads = (details.cached_tokens, usage.prompt_cache_hit_tokens, timings.cache_n)
+            reads = (count(details.cached_tokens), count(usage.prompt_cache_hit_tokens), cached)
             read = next((figure for figure in reads if figure is not None), self.usage.cache_read_tokens)
-            self.usage = Usage(usage.prompt_tokens, usage.completion_tokens, read, details.cache_write_tokens)
+            prompt, output, total = map(count, (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens))
+            if prompt and total and total - prompt > (output or 0):  # Gemini counts its thinking only in the total
+                output = total - prompt
+            self.usage = Usage(prompt, output, read, count(details.cache_write_tokens))
             self._counted = True
-            if self.model.server == "openrouter" and isinstance(usage.cost, float):
-                self.cost = usage.cost
-        elif timings.prompt_n is not None and not self._counted:
-            self.usage = Usage(timings.prompt_n + (timings.cache_n or 0), timings.predicted_n, timings.cache_n)
+            if self.model.server == "openrouter":
+                self.cost = _cost(usage)
+        elif (fresh := count(timings.prompt_n)) is not None and not self._counted:
+            self.usage = Usage(fresh + (cached or 0), count(timings.predicted_n), cached)
 
     def _extend(self, delta: _Delta) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
@@ -153,7 +167,7 @@ class ChatDecoder(Decoder):
         if isinstance(delta.content, list):
             self._extend_parts(delta.content)
         elif delta.content:
-            self.on_text(delta.content)
+            self._tags.feed(delta.content)
         if delta.refusal:
             self._refused = True
             self.on_text(delta.refusal)
@@ -171,12 +185,19 @@ class ChatDecoder(Decoder):
                 self.on_reasoning(thinking if isinstance(thinking, str) else "".join(p.text or "" for p in thinking))
 
     def _extend_call(self, piece: _CallDelta) -> None:
-        self.started = True
         call, function = self._open.get(piece.index), piece.function or _Function()
+        if (
+            call is None
+            and not function.name
+            and self._calls
+            and (piece.id or self._calls[-1].id) == self._calls[-1].id
+        ):
+            call = self._calls[-1] if function.arguments else None  # some servers give each piece a new index
         # Gemini gives no index, and some servers give every call the same one. A new call has a name and a new ID.
         if call is None or (function.name and call.name and (piece.id != call.id if piece.id else piece.index is None)):
             self._open[piece.index] = call = _Call()
             self._calls.append(call)
+        self.outputs += bool(function.arguments or not call.name)
         call.id, call.name = call.id or piece.id or "", call.name or function.name or ""
         call.extra_content = piece.extra_content or call.extra_content
         if (given := function.arguments) is not None:
@@ -184,7 +205,7 @@ class ChatDecoder(Decoder):
 
     def _extend_details(self, detail: Json) -> None:
         """A block's text comes in pieces and its signature last. It must go back whole."""
-        self.started = True
+        self.outputs += 1
         last = self._details[-1] if self._details else {}
         field = "summary" if detail.get("type") == "reasoning.summary" else "text"
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
@@ -196,12 +217,17 @@ class ChatDecoder(Decoder):
 
     def finish(self) -> Completion:
         # Some servers send no finish reason, and others no closing event. Either will do.
-        if not self._finish_reason and not (self.ended and (self.started or self._counted)):
+        if not self._ending and not (self.ended and (self.started or self._counted)):
             raise faults.cut_short()
-        stop = "refusal" if self._refused else _STOPS.get(self._finish_reason)
-        # A call that was cut off before its arguments must not run as a call without any.
-        calls = tuple(ToolCall(c.id, c.name, "".join(c.arguments) or ("{" if stop else "")) for c in self._calls)
-        return Completion(AssistantMessage(self.text, calls, self._kept()), stop or "finished")
+        self._tags.flush()
+        repeated = calls.repeats([ToolCall(call.id, call.name, calls.joined(call.arguments)) for call in self._calls])
+        self._calls = [call for position, call in enumerate(self._calls) if position not in repeated]
+        absent = "" if self._ending == "finished" else calls.UNFINISHED
+        made = tuple(ToolCall(call.id, call.name, calls.joined(call.arguments) or absent) for call in self._calls)
+        text = self.text if self._reasoning or self.model.claude or self.model.gpt else self._tags.answer(self.text)
+        if self._refused:
+            return self.complete(AssistantMessage(text), "refusal", text)
+        return self.complete(AssistantMessage(text, made, self._kept()), self._ending or "finished", self._reason)
 
     def _kept(self) -> tuple[Opaque, ...]:
         """The fields that go back with this message. A server takes reasoning in the field that it wrote."""
@@ -210,9 +236,18 @@ class ChatDecoder(Decoder):
             kept["reasoning_details"] = self._details
         elif self.model.server != "groq":
             kept |= {field: "".join(pieces) for field, pieces in self._reasoning.items()}
+        if self._tags.reasoning and self._calls:  # chat templates keep such reasoning only beside a call
+            kept["think"] = self._tags.as_written
         if self._extra_content:
             kept["extra_content"] = self._extra_content
         if any(call.extra_content for call in self._calls):
             kept["tool_calls"] = [call.extra_content for call in self._calls]
         signed = any(str(detail.get("format")).startswith("anthropic") for detail in self._details)
         return self.opaque(kept, bound=signed or bool(self.model.claude)) if kept else ()
+
+
+def _cost(usage: _Usage) -> float | None:
+    """What OpenRouter says that a request cost. With the user's own key, its `cost` is only its fee."""
+    details = usage.cost_details if isinstance(usage.cost_details, dict) else {}
+    parts: list[Any] = [usage.cost, details.get("upstream_inference_cost")] if usage.is_byok else [usage.cost]
+    return float(sum(parts)) if all(isinstance(part, int | float) for part in parts) else None

@@ -1,0 +1,46 @@
+"""Making tool calls out of what a server streamed, which may repeat a call or a part of one."""
+
+from collections.abc import Sequence
+
+import orjson
+
+from ...values.transcript import ToolCall
+
+UNFINISHED = "{"  # stands for arguments that never came, so that the call cannot run as one without any
+
+
+def joined(pieces: Sequence[str]) -> str:
+    """A call's arguments. Most servers send each piece once, but some send all so far, or end with the whole."""
+    whole, pieces = "".join(pieces), [piece for piece in pieces if piece.strip()]
+    if len(pieces) < 2 or _parsed(whole) is not None or (last := _parsed(pieces[-1])) is None:
+        return whole
+    earlier = pieces[:-1]
+    cumulative = all(pieces[-1].startswith(piece) for piece in earlier)
+    return pieces[-1] if cumulative or _parsed("".join(earlier)) in (last, {}) else whole
+
+
+def repeats(calls: Sequence[ToolCall]) -> set[int]:
+    """The positions of calls that only repeat another: the same ID and name, with the same arguments or none yet.
+
+    Two IDs are two calls, whatever their arguments. So are two different calls that a server gave one ID.
+    """
+    if len({call.id for call in calls}) == len(calls):
+        return set()
+    given = {(call.id, call.name) for call in calls if call.arguments.strip()}
+    seen, found = set(), set()
+    for position, call in enumerate(calls):
+        value = _parsed(call.arguments)
+        key = call.id, call.name, call.arguments if value is None else orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+        if call.id and (key in seen or (not call.arguments.strip() and key[:2] in given)):
+            found.add(position)
+        seen.add(key)
+    return found
+
+
+def _parsed(arguments: str) -> dict[str, object] | None:
+    try:
+        value = orjson.loads(arguments)
+        orjson.dumps(value)  # which takes less nesting than the parser does
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
+    return value if isinstance(value, dict) else None
