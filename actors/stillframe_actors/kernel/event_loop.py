@@ -1,10 +1,21 @@
-"""What anyio has no public call for, done in asyncio's and in trio's own way."""
+"""What anyio has no public call for, or none that is cheap enough for each token, in each event loop's own way."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 
 import sniffio
+
+
+def loop_clock() -> Callable[[], float]:
+    """Return a function that is `anyio.current_time` without its search for the running event loop."""
+    if sniffio.current_async_library() == "trio":
+        import trio
+
+        return trio.current_time
+    import asyncio
+
+    return asyncio.get_running_loop().time
 
 
 def thread_safe_scheduler() -> Callable[[Callable[[], None]], None]:

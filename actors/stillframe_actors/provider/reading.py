@@ -6,9 +6,11 @@ But keep-alives and empty chunks are no output, and a reply that gives none is e
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import anyio
 
+from ..kernel.event_loop import loop_clock
 from ..ports.transport import Transport, WireRequest, WireResponse
 from ..values.errors import ProviderError
 from ..values.exchange import Attempt, Completion
@@ -26,18 +28,19 @@ LINGER_SECONDS = 1  # for the end of the body after the closing event; only then
 class _Timer:
     """One deadline for a whole request. Moving it is costly, so it is set a little late and moved only now and then."""
 
-    __slots__ = ("_deadline", "_last_output", "_limits", "_outputs", "_silence", "kept_alive", "scope")
+    __slots__ = ("_deadline", "_last_output", "_limits", "_now", "_outputs", "_silence", "kept_alive", "scope")
 
     def __init__(self, limits: ModelSettings) -> None:
         self._limits, self._outputs, self._silence = limits, 0, limits.first_byte_timeout
-        self._last_output = anyio.current_time()
+        self._now = loop_clock()
+        self._last_output = self._now()
         self._deadline = self._last_output + self._silence
         self.scope = anyio.CancelScope(deadline=self._deadline)
         self.kept_alive = False  # the deadline is the one for a reply without output
 
     def heard(self, decoder: Decoder) -> None:
         """Move the deadline, now that some bytes have come."""
-        now, limits = anyio.current_time(), self._limits
+        now, limits = self._now(), self._limits
         if decoder.ended:
             self.scope.deadline = now + LINGER_SECONDS
             return
@@ -66,7 +69,7 @@ class _Timer:
 async def read_reply(
     transport: Transport, request: WireRequest, decoder: Decoder, attempt: Attempt, on_start: Callable[[], None]
 ) -> Completion:
-    """`on_start` is called at the model's first output."""
+    """Send a request and decode its reply. `on_start` is called at the model's first output."""
     timer = _Timer(request.settings)
     try:
         with timer.scope:
@@ -74,7 +77,9 @@ async def read_reply(
                 attempt.simulated = "x-stillframe-simulator" in response.headers
                 if response.status != 200:
                     raise faults.from_response(response.status, response.headers, await _error_body(response))
-                await _stream(response, decoder, timer, on_start)
+                reader = _StreamReader(decoder, timer, on_start)
+                await response.read(reader.take)
+                reader.end()
     except ProviderError:
         if not decoder.ended:  # after the closing event, the reply is whole whatever becomes of the connection
             raise
@@ -85,36 +90,50 @@ async def read_reply(
 
 async def _error_body(response: WireResponse) -> bytes:
     body = b""
-    async for chunk in response.body:
-        if len(body := body + chunk) >= MAX_ERROR_BYTES:
-            break
+    with suppress(ProviderError):  # the status says more than a fault in the body would
+        async for chunk in response.body:
+            if len(body := body + chunk) >= MAX_ERROR_BYTES:
+                break
     return body[:MAX_ERROR_BYTES]
 
 
-async def _stream(response: WireResponse, decoder: Decoder, timer: _Timer, on_start: Callable[[], None]) -> None:
-    splitter, size, started = EventSplitter(), 0, False
-    opening: bytes | None = b""  # what came before the first event, in case none ever does
-    async for chunk in response.body:
-        if (size := size + len(chunk)) > MAX_STREAM_BYTES:
+class _StreamReader:
+    """Takes a successful reply's chunks as they come, and feeds their events to the decoder."""
+
+    def __init__(self, decoder: Decoder, timer: _Timer, on_start: Callable[[], None]) -> None:
+        self._decoder, self._timer, self._on_start = decoder, timer, on_start
+        self._splitter = EventSplitter()
+        self._size = 0
+        self._started = False
+        self._opening: bytes | None = b""  # what came before the first event, in case none ever does
+
+    def take(self, chunk: bytes) -> bool:
+        """Return whether the next chunk is urgent. It is not in the middle of a reply that nobody reads as it comes."""
+        decoder = self._decoder
+        self._size += len(chunk)
+        if self._size > MAX_STREAM_BYTES:
             raise ProviderError(f"the provider's reply is over the limit of {MAX_STREAM_BYTES // 2**20} MiB")
         if decoder.ended:
-            continue
-        if events := splitter.feed(chunk):
-            opening = None
-            _feed(decoder, events)
-            if decoder.started and not started:
-                started = True
-                on_start()
-        elif opening is not None and size <= MAX_ERROR_BYTES:
-            opening += chunk
-        timer.heard(decoder)
-    if events := splitter.feed(b"\n\n"):  # not every server ends its last event
-        _feed(decoder, events)
-    elif opening is not None:
-        raise faults.not_a_stream(opening)
+            return True
+        if events := self._splitter.feed(chunk):
+            self._feed(events)
+        elif self._opening is not None and self._size <= MAX_ERROR_BYTES:
+            self._opening += chunk
+        self._timer.heard(decoder)
+        return decoder.watched or decoder.ended or not self._started
 
+    def end(self) -> None:
+        if not self._decoder.ended and (events := self._splitter.feed(b"\n\n")):  # not every server ends its last event
+            self._feed(events)
+        elif self._opening is not None:
+            raise faults.not_a_stream(self._opening)
 
-def _feed(decoder: Decoder, events: list[bytes]) -> None:
-    for data in events:
-        if not decoder.ended:
+    def _feed(self, events: list[bytes]) -> None:
+        decoder, self._opening = self._decoder, None
+        for data in events:
             decoder.feed(data)
+            if decoder.ended:
+                break
+        if not self._started and decoder.started:
+            self._started = True
+            self._on_start()

@@ -1,10 +1,15 @@
 """Server-sent events, split as bytes: splitting decoded text would also break lines at U+2028, inside JSON."""
 
+import re
+
 from ..values.errors import ProviderError
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 
+_CR = ord("\r")
 _BOM_DATA = b"\xef\xbb\xbfdata:"  # a stream may begin with a byte order mark
+
+_ONE_EVENT = re.compile(rb"(?:event:.*\n)?data:(.*)\n\n")
 
 
 class EventSplitter:
@@ -18,8 +23,8 @@ class EventSplitter:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if not self._size and chunk.startswith(b"data:") and chunk[chunk.find(b"\n") :] == b"\n\n":
-            return [data] if (data := chunk[5:].strip()) else []  # most servers send one whole event at a time
+        if not self._size and (whole := _ONE_EVENT.fullmatch(chunk)) and _CR not in chunk:
+            return [data] if (data := whole[1].strip()) else []  # most servers send one whole event at a time
         self._size += len(chunk)
         self._partial.append(chunk)
         events = []

@@ -58,6 +58,11 @@ class Decoder(ABC):
     def started(self) -> bool:
         return self.outputs > 0
 
+    @property
+    def watched(self) -> bool:
+        """Whether anyone is reading the reply as it comes."""
+        return self._exchange.emit is not None
+
     def complete(self, message: AssistantMessage, ending: Ending, reason: str = "") -> Completion:
         """Apply what an ending means in every dialect. `reason` is the provider's account of a refusal."""
         if ending == "finished":
