@@ -29,7 +29,7 @@ bench-peers: $(VENV)/.dev
 # Resolve the development versions again.
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml -o constraints.txt
+		--all-extras --group dev --group frameworks pyproject.toml -o constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
