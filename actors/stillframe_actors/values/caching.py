@@ -7,7 +7,7 @@ from msgspec import Struct
 from .context import Prompt
 from .receipts import CacheOutcome, MissCause, Usage
 from .snapshot import ModelSpec
-from .transcript import UserMessage
+from .transcript import images_of
 
 # Providers cache in blocks, so a hit may stop this far short of the previous prompt's end.
 _BLOCK_TOKENS = 128
@@ -95,5 +95,5 @@ def diagnose(usage: Usage, at: float, prompt: Prompt, last: LastRequest | None) 
 
 def _brings_first_image(prompt: Prompt) -> bool:
     messages = (*prompt.context.messages[: prompt.length], *prompt.extra)
-    *earlier, latest = (isinstance(message, UserMessage) and bool(message.images) for message in messages)
+    *earlier, latest = (bool(images_of(message)) for message in messages)
     return latest and not any(earlier)

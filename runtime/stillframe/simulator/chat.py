@@ -97,6 +97,8 @@ class Chat(openai.OpenAIDialect):
         if given.content is None and not given.tool_calls:
             raise RefusalError(f"messages: a message with role '{given.role}' must have 'content'")
         if given.role == "tool":
+            if isinstance(given.content, list) and any(part.get("type") != "text" for part in given.content):
+                raise RefusalError("Image URLs and files are only allowed for messages with role 'user'")
             yield openai.result(given.tool_call_id, given.content)
             return
         yield from openai.content_parts(given.role, given.content)

@@ -98,6 +98,7 @@ class Simulator:
             raise RefusalError("Overloaded.", dialect.overloaded, "server_is_overloaded")
 
         bill, write = self._cache.read(prefix, request, rules, started)
+        request.schema = replies.wanted_schema(request, prefix)
         reply = replies.compose(self._answer(dialect, request, prefix, last, purpose), request, prefix, bill, started)
         await self._sleep(options.first_token_seconds + (bill.input - bill.read) * options.seconds_per_input_token)
         write()
@@ -130,7 +131,7 @@ class Simulator:
             purpose=purpose,
             system=prefix.system,
             text="\n".join(part.text for part in last if part.kind != "media"),
-            after_tool=prefix.kind == "result",
+            after_tool=prefix.kind == "result" or (prefix.kind == "media" and prefix.tool_rounds > 0),
             tool_rounds=prefix.tool_rounds,
             tools=prefix.tools,
             messages=len(request.messages),

@@ -20,6 +20,7 @@ from .wire import (
     Reply,
     Request,
     as_json,
+    check_pdf,
     event,
     media,
     split,
@@ -221,6 +222,9 @@ def _parts(role: str, content: str | list[_Block]) -> Iterator[Part]:
 
 
 def _part(role: str, kind: str, block: _Block) -> Part:
+    match block:
+        case {"type": "document", "source": {"type": "base64", "data": str(data)}}:
+            check_pdf(data, "document.source.data")
     match kind, role:
         case "text", _:
             if not (text := msgspec.convert(block, _Text).text).strip():
@@ -249,6 +253,8 @@ def _result(result: _Result) -> Part:
         whole.text += result.content
         return whole
     inner = list(_parts("user", result.content))
+    if result.is_error and any(part.kind != "text" for part in inner):
+        raise RefusalError("tool_result: all content must be type `text` if `is_error` is true")
     whole.text += "".join(part.text for part in inner)
     whole.marker = next((part.marker for part in inner if part.marker), None)
     whole.upsets = whole.upsets.union(*(part.upsets for part in inner))

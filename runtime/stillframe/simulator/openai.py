@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from .wire import MESSAGES, CacheControl, Part, RefusalError, media, tool, ttl_of
+from .wire import MESSAGES, CacheControl, Part, RefusalError, check_pdf, media, tool, ttl_of
 
 Content = str | list[dict[str, Any]] | None
 ToolChoice = Literal["auto", "none", "required"] | dict[str, Any] | None
@@ -27,6 +27,11 @@ class _ContentPart(Struct):
     text: str | None = None
     cache_control: CacheControl | None = None
     prompt_cache_breakpoint: _Breakpoint | None = None
+
+
+class _File(Struct):
+    filename: str | None = None
+    file_data: str | None = None
 
 
 class _Named(Struct):
@@ -68,9 +73,22 @@ def content_parts(role: str, content: Content) -> Iterator[Part]:
         known = msgspec.convert(item, _ContentPart)
         part = Part(role, "media", media(item)) if known.text is None else Part(role, "text", known.text)
         part.marker, part.explicit = ttl_of(known.cache_control), known.prompt_cache_breakpoint is not None
+        if known.type in ("file", "input_file"):
+            _check_file(msgspec.convert(item.get("file", item), _File))
         if known.type == "image_url":
             part.upsets = frozenset({MESSAGES})
         yield part
+
+
+def _check_file(file: _File) -> None:
+    if file.file_data is None:  # it is given by its ID or URL
+        return
+    if not file.filename:
+        raise RefusalError("Missing required parameter: 'filename'.")
+    if not file.file_data.startswith("data:"):
+        raise RefusalError("Invalid 'file_data'. Expected a base64-encoded data URL.")
+    if file.file_data.startswith("data:application/pdf;"):
+        check_pdf(file.file_data.partition(",")[2], "file_data")
 
 
 def result(call_id: str, content: Content) -> Part:

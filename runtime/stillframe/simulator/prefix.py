@@ -52,6 +52,7 @@ class Prefix(Struct):
     open_calls: tuple[str, ...] = ()
     tool_rounds: int = 0
     signature: str = ""  # of the latest thinking
+    output_schema: str = ""  # what the user's latest text asks for, between <output_schema> tags
 
     points: tuple[Point, ...] = ()  # those within look-back
     markers: tuple[Marker, ...] = ()  # Anthropic's
@@ -125,8 +126,10 @@ class Scan:
                 raise RefusalError(f"tool call ids must be unique: {part.ref}")
             prefix.tool_rounds += not prefix.open_calls
             prefix.open_calls += (part.ref,)
-        elif part.role == "user":
+        elif part.role == "user" and not _shows_tool_images(prefix, part):
             prefix.tool_rounds = 0
+            _, tag, rest = part.text.rpartition("<output_schema>")
+            prefix.output_schema = rest.rpartition("</output_schema>")[0] if tag else ""
 
     def _append(self, prefix: Prefix, part: Part) -> None:
         data = encode(part)
@@ -148,6 +151,13 @@ class Scan:
         if part.marker:
             prefix.markers = with_marker(prefix.markers, Marker(part.marker, prefix.points))
         prefix.role, prefix.kind = part.role, part.kind
+
+
+def _shows_tool_images(prefix: Prefix, part: Part) -> bool:
+    """Whether a user's part only carries a tool's images, as it has to in Chat Completions."""
+    if prefix.role != "user" or not prefix.tool_rounds:
+        return False
+    return part.kind == "media" or part.text.startswith("[Images from the tool call ")
 
 
 def encode(part: Part) -> bytes:

@@ -1,6 +1,7 @@
 """What the simulator says. It depends on the request alone."""
 
 import re
+from typing import Any
 
 import msgspec
 import orjson
@@ -30,6 +31,16 @@ def default_answer(question: Question, request: Request, tokens: int) -> Answer:
         return _calls(wanted, () if request.no_tools else question.tools)
     line = _closest_line(question.system, question.text) if "?" in question.text else None
     return Answer(f"My prompt says {_quote(line)}" if line else f"You said {_quote(question.text)}", tokens)
+
+
+def wanted_schema(request: Request, prefix: Prefix) -> dict[str, Any] | None:
+    """Find the schema that the answer must fit: the request's own, or one that the user's message asks for."""
+    if request.schema is not None or not prefix.output_schema:
+        return request.schema
+    try:
+        return msgspec.json.decode(prefix.output_schema, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _calls(wanted: list[tuple[str, str]], tools: tuple[str, ...]) -> Answer:

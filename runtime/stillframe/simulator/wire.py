@@ -1,5 +1,6 @@
 """What the three dialects are read into and written from."""
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -119,6 +120,16 @@ def tool(name: str, definition: dict[str, Any], marker: str | None = None) -> Pa
 def media(content: dict[str, Any]) -> str:
     """Text that stands in for an image or a file: distinct for each, and of one size."""
     return hashlib.sha256(as_json(without_markers(content), sort=True).encode()).hexdigest() * (MEDIA_TOKENS // 16)
+
+
+def check_pdf(data: str, where: str) -> None:
+    """Refuse what is not a PDF in base64. Only its start is looked at."""
+    try:
+        start = base64.b64decode(data[:1368], validate=True)
+    except ValueError:
+        start = b""
+    if b"%PDF-" not in start:
+        raise RefusalError(f"{where}: the file is not a valid PDF in base64")
 
 
 def without_markers(content: dict[str, Any]) -> dict[str, Any]:

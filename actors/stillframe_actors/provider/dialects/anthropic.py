@@ -6,7 +6,16 @@ import orjson
 
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
-from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
+from ...values.transcript import (
+    AssistantMessage,
+    File,
+    Image,
+    StoredMessage,
+    ToolCall,
+    ToolResult,
+    ToolResults,
+    UserMessage,
+)
 from . import body, markers, reasoning
 from .body import Json
 
@@ -56,7 +65,7 @@ def _default_limit(model: ModelSpec) -> int:
 def _message(model: ModelSpec, message: StoredMessage) -> bytes:
     match message:
         case UserMessage():
-            content = [_image(image) for image in message.images]
+            content = [*map(_document, message.pdfs), *map(_image, message.images)]
             if text := body.user_text(message):
                 content.append({"type": "text", "text": text})
             return orjson.dumps({"role": "user", "content": content})
@@ -68,8 +77,15 @@ def _message(model: ModelSpec, message: StoredMessage) -> bytes:
 
 
 def _image(image: Image) -> Json:
-    source = {"type": "base64", "media_type": image.media_type, "data": body.in_base64(image)}
-    return {"type": "image", "source": source}
+    return {"type": "image", "source": _source(image)}
+
+
+def _document(file: File) -> Json:
+    return {"type": "document", "source": _source(file), "title": file.name}
+
+
+def _source(media: Image | File) -> Json:
+    return {"type": "base64", "media_type": media.media_type, "data": body.in_base64(media)}
 
 
 def _block(value: str | ToolCall | None, fields: Json) -> Json:
@@ -80,5 +96,8 @@ def _block(value: str | ToolCall | None, fields: Json) -> Json:
 
 
 def _result(result: ToolResult) -> Json:
-    block = {"type": "tool_result", "tool_use_id": body.plain_id(result.call_id), "content": result.sent_text}
+    block: Json = {"type": "tool_result", "tool_use_id": body.plain_id(result.call_id), "content": result.sent_text}
+    if result.images:  # a result that is marked as an error may hold only text, so this one says so in words
+        text = f"Error: {result.sent_text}" if result.is_error else result.sent_text
+        return block | {"content": [{"type": "text", "text": text}, *map(_image, result.images)]}
     return {**block, "is_error": True} if result.is_error else block

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from ...values.snapshot import ModelSpec, ToolSpec
 from ...values.text import digest
-from ...values.transcript import AssistantMessage, Image, ToolCall, UserMessage
+from ...values.transcript import AssistantMessage, File, Image, ToolCall, UserMessage
 from . import reasoning
 
 Json = dict[str, Any]
@@ -48,17 +48,22 @@ def describe(tool: ToolSpec, schema_key: str = "parameters") -> Json:
 
 
 def user_text(message: UserMessage) -> str:
-    """Never blank unless there is an image, because providers refuse an empty message."""
+    """Never blank unless there is an image or a PDF, because providers refuse an empty message."""
     text = message.sent_text
-    return text if text.strip() else "" if message.images else "[empty message]"
+    return text if text.strip() else "" if message.images or message.pdfs else "[empty message]"
 
 
-def in_base64(image: Image) -> str:
-    return base64.b64encode(image.data).decode()
+def in_base64(media: Image | File) -> str:
+    return base64.b64encode(media.data).decode()
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{in_base64(image)}"
+def data_url(media: Image | File) -> str:
+    return f"data:{media.media_type};base64,{in_base64(media)}"
+
+
+def file_fields(file: File) -> Json:
+    """Describe a PDF as both of OpenAI's dialects do."""
+    return {"filename": file.name, "file_data": data_url(file)}
 
 
 def arguments(call: ToolCall) -> str:

@@ -4,14 +4,18 @@ from functools import partial
 
 import orjson
 
+from ...values import output
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
-from ...values.transcript import AssistantMessage, StoredMessage, ToolResults, UserMessage
+from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolResults, UserMessage
 from . import body, markers, reasoning
 from .body import Json
 
 # Gemini refuses a call without a signature. It documents this one for calls that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+# The values of `model.provider` whose servers enforce a schema while sampling. Hosted ones add it to the prompt.
+_ENFORCING = ("local", "llamacpp", "llama.cpp", "llama-cpp", "vllm", "ollama")
 
 
 def encode(prompt: Prompt) -> bytes:
@@ -21,7 +25,21 @@ def encode(prompt: Prompt) -> bytes:
         return markers.marked_for_claude(prompt, _head, messages)
     if "head" not in snapshot.wire:
         snapshot.wire["head"] = _head(snapshot)
-    return b",".join([snapshot.wire["head"], *messages]) + b"]}"
+    return b",".join([snapshot.wire["head"], *messages]) + _ending(prompt)
+
+
+def _ending(prompt: Prompt) -> bytes:
+    """Close the body, with the schema of the output if the server can enforce it and leave the prompt as it is.
+
+    An enforced schema also rules out tool calls. So a model that has tools is held to it only in a correction.
+    """
+    snapshot = prompt.context.snapshot
+    if snapshot.model.provider in _ENFORCING and len(prompt):
+        asked = output.asked_in(prompt[-1])
+        if asked and (not snapshot.tools or output.is_correction(prompt[-1])):
+            schema = {"name": "output", "schema": orjson.Fragment(asked.basis)}
+            return b'],"response_format":%b}' % orjson.dumps({"type": "json_schema", "json_schema": schema})
+    return b"]}"
 
 
 def _takes_cache_control(model: ModelSpec) -> bool:
@@ -46,24 +64,36 @@ def _head(snapshot: Snapshot, marked: int = 3) -> bytes:
 def _message(model: ModelSpec, message: StoredMessage) -> bytes:
     match message:
         case UserMessage():
-            images = [{"type": "image_url", "image_url": {"url": body.data_url(image)}} for image in message.images]
-            return orjson.dumps({"role": "user", "content": _content(model, body.user_text(message), images)})
+            media = [{"type": "file", "file": body.file_fields(file)} for file in message.pdfs]
+            media += map(_image, message.images)
+            return orjson.dumps({"role": "user", "content": _content(model, body.user_text(message), media)})
         case AssistantMessage():
             return orjson.dumps(_reply(model, message))
         case ToolResults():
-            return b",".join(
-                orjson.dumps(
-                    {"role": "tool", "tool_call_id": _id(model, r.call_id), "content": _content(model, r.sent_text, [])}
-                )
-                for r in message.results
-            )
+            return orjson.dumps(_results(model, message))[1:-1]
 
 
-def _content(model: ModelSpec, text: str, images: list[Json]) -> str | list[Json]:
+def _results(model: ModelSpec, message: ToolResults) -> list[Json]:
+    """A tool message holds only text, so the results' images follow in a user message, each under its call's ID."""
+    items: list[Json] = []
+    shown: list[Json] = []
+    for result in message.results:
+        call_id = _id(model, result.call_id)
+        items.append({"role": "tool", "tool_call_id": call_id, "content": _content(model, result.sent_text, [])})
+        if result.images:
+            shown += [{"type": "text", "text": f"[Images from the tool call {call_id}:]"}, *map(_image, result.images)]
+    return [*items, {"role": "user", "content": shown}] if shown else items
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": body.data_url(image)}}
+
+
+def _content(model: ModelSpec, text: str, media: list[Json]) -> str | list[Json]:
     """Only a part can carry a marker, and a message must keep its shape once the marker has moved on."""
-    if not images and not _takes_cache_control(model):
+    if not media and not _takes_cache_control(model):
         return text
-    return [*images, {"type": "text", "text": text}] if text else images
+    return [*media, {"type": "text", "text": text}] if text else media
 
 
 def _id(model: ModelSpec, call_id: str) -> str:

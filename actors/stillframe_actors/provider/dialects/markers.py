@@ -12,7 +12,7 @@ import orjson
 from ...values.caching import EXPLICIT_GPT
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
-from ...values.transcript import AssistantMessage, StoredMessage, ToolResults
+from ...values.transcript import AssistantMessage, StoredMessage, ToolResults, images_of
 from .body import Json
 
 BREAKPOINT: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -57,4 +57,6 @@ def marked_for_claude(prompt: Prompt, head: Callable[[Snapshot, int], bytes], me
 def _blocks(message: StoredMessage) -> int:
     if isinstance(message, AssistantMessage):  # an upper bound: each opaque block has a type
         return 1 + len(message.tool_calls) + sum(item.data.count('"type":') for item in message.opaque)
-    return len(message.results) if isinstance(message, ToolResults) else 1 + len(message.images)
+    if isinstance(message, ToolResults):  # in Chat Completions, images come apart from their result, with a label
+        return len(message.results) + 2 * len(images_of(message))
+    return 1 + len(message.images) + len(message.pdfs)

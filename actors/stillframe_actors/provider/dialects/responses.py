@@ -6,7 +6,7 @@ import orjson
 
 from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, Snapshot
-from ...values.transcript import AssistantMessage, StoredMessage, ToolCall, ToolResults, UserMessage
+from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from . import body, markers, reasoning
 from .body import Json
 
@@ -33,7 +33,8 @@ def _head(snapshot: Snapshot) -> bytes:
 def _message(model: ModelSpec, message: StoredMessage) -> bytes:
     match message:
         case UserMessage():
-            content = [{"type": "input_image", "image_url": body.data_url(i), "detail": "auto"} for i in message.images]
+            content = [{"type": "input_file", **body.file_fields(file)} for file in message.pdfs]
+            content += map(_image, message.images)
             if text := body.user_text(message):
                 content.append({"type": "input_text", "text": text})
             items: list[Json] = [{"type": "message", "role": "user", "content": content}]
@@ -41,10 +42,19 @@ def _message(model: ModelSpec, message: StoredMessage) -> bytes:
             items = [_item(value, fields) for value, fields in body.in_order(message, model)]
         case ToolResults():
             items = [
-                {"type": "function_call_output", "call_id": body.plain_id(result.call_id), "output": result.sent_text}
+                {"type": "function_call_output", "call_id": body.plain_id(result.call_id), "output": _output(result)}
                 for result in message.results
             ]
     return orjson.dumps(items)[1:-1]
+
+
+def _image(image: Image) -> Json:
+    return {"type": "input_image", "image_url": body.data_url(image), "detail": "auto"}
+
+
+def _output(result: ToolResult) -> str | list[Json]:
+    text = result.sent_text
+    return [{"type": "input_text", "text": text}, *map(_image, result.images)] if result.images else text
 
 
 def _item(value: str | ToolCall | None, fields: Json) -> Json:
