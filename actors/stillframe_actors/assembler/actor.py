@@ -19,10 +19,11 @@ from ..ports.tools import Toolbox, Toolset
 from ..values.errors import SourceError
 from ..values.events import Notice
 from ..values.settings import Settings
-from ..values.snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, SKILLS, TOOLS, ModelSpec, Snapshot
+from ..values.snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, REVISION, SKILLS, TOOLS, ModelSpec, Snapshot
 from ..values.text import clean
 from ..values.transcript import Injection
-from . import documents, prompt, skills
+from . import documents, project, prompt, skills
+from .catalogue import Catalogue
 from .documents import Document
 from .source_cache import LAG_SECONDS, Reading, SourceCache
 
@@ -46,8 +47,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
     def __init__(self, peers: Peers, profile: Profile, source_cache: SourceCache, toolbox: Toolbox) -> None:
         self._peers, self._profile, self._source_cache, self._toolbox = peers, profile, source_cache, toolbox
         self._folders = tuple(map(str, profile.folders))  # paths cost too much to join and hash at every turn
+        self._home = self._folders[0] if self._folders else None
         self._watched: _Watched | None = None
-        self._catalogue: tuple[object, skills.Catalogue] | None = None
+        self._catalogue: tuple[object, Catalogue] | None = None
         self._external: tuple[float, list[Document]] | None = None
         self._logged: tuple[Notice, ...] = ()
 
@@ -61,7 +63,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
             case LoadSkill():
                 self.spawn(reply, self._load_skill, message)
             case FindRules():
-                self.spawn(reply, self._source_cache.workers.run, documents.find_rules, message.cwd, message.paths)
+                run = self._source_cache.workers.run
+                self.spawn(reply, run, project.find_rules, message.cwd, message.paths, self._home)
             case _:
                 assert_never(message)
 
@@ -84,20 +87,27 @@ class AssemblerActor(Actor[AssemblerMessage]):
             model = _model(settings.model_spec, setup, without or ())
         catalogue, found = await self._files(settings, setup.cwd, exact)
         if bare or not model.takes_tools:
-            catalogue = skills.Catalogue((), ())
+            catalogue = Catalogue((), ())
         tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact, frozen)
         if not model.takes_tools:
             tools = Toolset((), (_TOOLS_REFUSED,) if "tools" in model.without else ())
+        # A snapshot is compared with the sources as its revision read them, so an upgrade does not make it stale.
+        revision = frozen.model.revision if frozen and without is None else REVISION
+        found = found if revision else list(filter(project.is_nearest, found))
+        index, cuts = (
+            catalogue.index(tools.names, settings.window, revision) if "skill_view" in tools.names else ("", ())
+        )
+        standing = settings.loaded.hermes.system_prompt if revision and not bare else ""
         texts = {
-            SKILLS: catalogue.index(tools.names),
-            INSTRUCTIONS: setup.instructions or "",
+            SKILLS: index,
+            INSTRUCTIONS: "\n\n".join(filter(None, (standing, setup.instructions))),
             TOOLS: tools.listing_for(frozen) if frozen and without is None else tools.listing,
             MODEL: model.listing,
         }
         if settings.memory.memory_enabled and not bare:
-            texts[POLICY] = prompt.policy(settings.memory, writable=model.takes_tools and not setup.transient)
+            texts[POLICY] = prompt.policy(settings.memory, writable="memory" in tools.names)
             found += [*watched.memory, *await self._recall(settings, exact)]
-        notices = [*settings.loaded.notices, *catalogue.notices, *tools.notices]
+        notices = [*settings.loaded.notices, *catalogue.notices, *cuts, *tools.notices]
         for document in found:
             notices += document.notices
             if document.text is not None:
@@ -142,20 +152,20 @@ class AssemblerActor(Actor[AssemblerMessage]):
             found.append(Document(name, text, (over,) if len(text) > limit else ()))
         return tuple(found)
 
-    async def _files(self, settings: Settings, cwd: str | None, exact: bool) -> tuple[skills.Catalogue, list[Document]]:
-        """The skills, the nearest SOUL.md and the project's file."""
+    async def _files(self, settings: Settings, cwd: str | None, exact: bool) -> tuple[Catalogue, list[Document]]:
+        """Read the skills, the nearest SOUL.md and the project's files."""
         folders, limit = self._folders, settings.file_chars
         external = [os.path.join(*folders[:1], folder) for folder in settings.skills.external_dirs]
         roots: list[Reading] = [(skills.scan_external, root) for root in external]
         roots += [(skills.scan, f"{own}/skills") for own in folders]
         souls: list[Reading] = [(documents.read_soul, (folder, limit)) for folder in folders]
-        project: list[Reading] = [(documents.read_project, (cwd, limit))] if cwd else []
-        found = await self._source_cache.read(roots + souls + project, exact)
-        rules = found.pop() if project else ()
+        projects: list[Reading] = [(project.read_project, (cwd, self._home, limit))] if cwd else []
+        found = await self._source_cache.read(roots + souls + projects, exact)
+        rules = found.pop() if projects else ()
         scans, soul = found[: len(roots)], list(filter(None, found[len(roots) :]))[-1:]
         made_from = scans, settings.skills.disabled  # an unchanged scan is the same object, so this is cheap
         if self._catalogue is None or self._catalogue[0] != made_from:
-            self._catalogue = made_from, skills.Catalogue(*made_from)
+            self._catalogue = made_from, Catalogue(*made_from)
         return self._catalogue[1], [*soul, *rules]
 
     async def _recall(self, settings: Settings, exact: bool) -> list[Document]:
@@ -181,8 +191,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
         if skill is None:
             return None
         variables = {"HERMES_SKILL_DIR": skill.folder, "HERMES_SESSION_ID": message.session_id}
+        variables["CLAUDE_SKILL_DIR"] = skill.folder
         return await self._source_cache.workers.run(
-            skills.load, skill, message.file_path, variables if settings.skills.template_vars else {}
+            skills.load, skill, message.file_path, variables if settings.skills.template_vars else {}, None
         )
 
     def _log(self, notices: tuple[Notice, ...]) -> None:

@@ -1,10 +1,10 @@
-"""Skills in the SKILL.md format: finding them, indexing them and loading one."""
+"""Skills in the SKILL.md format: finding them and loading one."""
 
 import os
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Hashable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..values.text import clean, shorten
 from ..values.transcript import Injection
 from .documents import FRONT_MATTER
 
-DESCRIPTION_CHARS = 200
+DESCRIPTION_CHARS = 1024  # the most that the format allows
 SKILL_CHARS = 100_000
 MAX_DEPTH = 6
 LISTED_FILES = 100
@@ -52,7 +52,10 @@ def slug(name: str) -> str:
 
 
 def scan(root: str, previous: Scan | None) -> Scan:
-    """Blocks. Parses a usable file only if its stamp changed, and returns `previous` itself if nothing did."""
+    """Find the skills below a folder. This blocks.
+
+    A usable file is parsed only if its stamp changed, and `previous` itself is returned if none did.
+    """
     found: Scan = {}
     for path, category in _skill_files(root, ()):
         now, known = stamp(path), (previous or {}).get(path)
@@ -122,7 +125,7 @@ def _parse(path: Path, category: str) -> Skill | Notice | None:
     return Skill(
         name,
         clean(category),
-        clean(description[:DESCRIPTION_CHARS]),
+        clean(description[: DESCRIPTION_CHARS + 1]),
         str(path.parent),
         _names(hermes.get("requires_tools")),
         _names(hermes.get("fallback_for_tools")),
@@ -151,39 +154,8 @@ def _names(value: object) -> frozenset[str]:
     return frozenset(map(str, value if isinstance(value, list) else [value] if value else []))
 
 
-class Catalogue:
-    """The skills of one profile. Of two with one name, the one from the later folder wins."""
-
-    def __init__(self, scans: Iterable[Scan], disabled: Iterable[str]) -> None:
-        self.skills: dict[str, Skill] = {}
-        notices = []
-        for found in scans:
-            here: dict[str, Skill] = {}
-            for _, item in found.values():
-                if isinstance(item, Notice):
-                    notices.append(item)
-                elif item and (first := here.setdefault(slug(item.name), item)) is not item:
-                    notices.append(Notice(SKILLS, clean(f"skipped {item.folder}: {first.folder} has the same name")))
-            self.skills |= here
-        for name in disabled:
-            self.skills.pop(slug(name), None)
-        self.notices = tuple(notices)
-        self._indexes: dict[frozenset[str], str] = {}
-
-    def index(self, tools: frozenset[str]) -> str:
-        """A line for each skill that suits these tools, sorted by category and name."""
-        if tools not in self._indexes:
-            suited = [s for s in self.skills.values() if s.requires_tools <= tools and not s.fallback_for_tools & tools]
-            lines = []
-            for category, skills in groupby(sorted(suited, key=lambda s: (s.category, s.name)), lambda s: s.category):
-                lines += [f"{category}:"] if category else []
-                lines += [f"- {skill.name}: {skill.description}" for skill in skills]
-            self._indexes[tools] = "\n".join(lines)
-        return self._indexes[tools]
-
-
-def load(skill: Skill, file_path: str | None, variables: dict[str, str]) -> Injection:
-    """Blocks. A file outside the skill's own folder is refused."""
+def load(skill: Skill, file_path: str | None, variables: dict[str, str], cwd: str | None) -> Injection:
+    """Read a skill's instructions, or one of its files. This blocks. A file outside the skill's folder is refused."""
     folder = Path(os.path.realpath(skill.folder))
     path = folder / (file_path or "SKILL.md")
     if file_path and ("\0" in file_path or not Path(os.path.realpath(path)).is_relative_to(folder)):
@@ -196,9 +168,20 @@ def load(skill: Skill, file_path: str | None, variables: dict[str, str]) -> Inje
         text = FRONT_MATTER.sub("", text).strip()
         for name, value in variables.items():
             text = text.replace(f"${{{name}}}", value)
-        if listed := ", ".join(islice(_other_files(folder), LISTED_FILES)):
+        files = list(islice(_other_files(folder), LISTED_FILES + 1))
+        if listed := ", ".join(files[:LISTED_FILES]) + ", and more" * (len(files) > LISTED_FILES):
+            text += f"\n\n[{_whereabouts(folder, cwd)}]"
             text += f"\n\n[Its files, which skill_view reads by file_path: {listed}]"
     return Injection("skill", key, clean(f"[Skill: {key}]\n{shorten(text, SKILL_CHARS, key)}"))
+
+
+def _whereabouts(folder: Path, cwd: str | None) -> str:
+    """Tell the model what it needs to know to run a script that the skill names by a relative path."""
+    start = f"Commands start in the working folder, {cwd}" if cwd else "Commands do not start there"
+    return (
+        f"This skill's folder is {folder}, and the paths to its scripts and files are relative to that. "
+        f"{start}, so give those paths in full."
+    )
 
 
 def _other_files(folder: Path) -> Iterator[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import anyio
 import click
 
-from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.errors import ConfigError, UsageError
 
 from ..config.loader import ConfigLoader
 from ..store.backends import is_postgres
@@ -32,7 +32,10 @@ def command(url: str | None, source: str | None, home: Path | None, as_json: boo
     root = locate(home, None).home
     if not root.is_dir():
         raise UsageError(f"there is no home at {root}")
-    configured = ConfigLoader((), in_process=False).load((root,), None).sessions.store
+    settings = ConfigLoader((), in_process=False).load((root,), None)
+    if settings.loaded.store_problem and not (url and source):
+        raise ConfigError(settings.loaded.store_problem)
+    configured = settings.sessions.store
     url = url or configured
     if not url or not is_postgres(url):
         raise UsageError("give a URL that starts with postgresql://, as the argument or in sessions.store")

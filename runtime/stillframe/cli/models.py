@@ -107,7 +107,7 @@ def _overrides(configured: ModelSettings, flags: Flags) -> dict[str, Any]:
             raise ConfigError(f"--{name.replace('_', '-')} is empty, or has a character that cannot be printed")
     if flags.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", flags.api_key_env):
         raise ConfigError("--api-key-env takes the name of a variable, not the key itself")
-    if flags.provider and flags.provider.lower() not in PRESETS and not flags.base_url:
+    if flags.provider and flags.provider.lower().partition(":")[0] not in PRESETS and not flags.base_url:
         raise ConfigError(f"--provider {flags.provider!r} is unknown; use --base-url, or one of {', '.join(PRESETS)}")
     other_provider = flags.provider and flags.provider.lower() != configured.provider
     other_url = flags.base_url and flags.base_url.rstrip("/") != configured.base_url

@@ -25,7 +25,7 @@ _HERMES_ONLY = {
     "hooks": "Hermes's hook scripts are not run",
     "cron": "Hermes's scheduled jobs are not run",
     "auth.json": "Hermes's logins are not used; set a provider key in .env",
-    "state.db": "Hermes's session history is not read or changed",
+    "state.db": "Hermes's session history is never changed; `stillframe sessions import` copies it",
 }
 
 
@@ -97,7 +97,7 @@ async def _gather(place: Place, choice: Choice, setup: Setup, hermes: list[Notic
         tools=[tool.name for tool in snapshot.tools],
         skills=sum(line.startswith("- ") for line in texts.get(SKILLS, "").split("\n")),
         problems=[Notice(MODEL, choice.problem), *sources.notices] if choice.problem else list(sources.notices),
-        not_carried_over=hermes,
+        not_carried_over=[*hermes, *settings.loaded.hermes.not_obeyed],
     )
 
 

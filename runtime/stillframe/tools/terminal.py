@@ -22,6 +22,7 @@ from stillframe_actors.values.errors import ToolError
 from stillframe_actors.values.settings import Settings
 
 from ..config.providers import PRESETS
+from .deny import denied_by
 from .function import CANCEL_GRACE_SECONDS
 from .workspace import Workspaces
 
@@ -52,6 +53,8 @@ class Terminal:
         Args:
             timeout: In seconds.
         """
+        if pattern := denied_by(command, call.settings.loaded.hermes.denied_commands):
+            raise ToolError(f"The command was not run: the user forbids {pattern!r} (approvals.deny). Do not retry it.")
         output = _Output(min(OUTPUT_BYTES, call.result_chars * 3 // 4))
         started: list[subprocess.Popen[bytes]] = []  # so that a cancel during the start still finds the process
         async with self._slots:

@@ -16,7 +16,7 @@ from stillframe_actors.ports.tools import Tool, Toolset
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Settings
-from stillframe_actors.values.snapshot import Snapshot
+from stillframe_actors.values.snapshot import TOOLS, Snapshot
 
 from .builtin import ActorTools
 from .files import FileTools
@@ -64,23 +64,34 @@ class RuntimeToolbox:
             return Toolset(())
         memory = settings.memory.memory_enabled and not setup.transient
         remote, notices = await self._servers.select(profile, settings, exact, frozen)
-        return self._toolset(memory, skills, bool(setup.cwd), remote, notices)
+        return self._toolset(memory, skills, bool(setup.cwd), remote, notices, settings.loaded.hermes.tools_off)
 
     def forget(self, profile: Profile) -> None:
         """Stop the MCP servers that only this profile used."""
         self._servers.forget(profile)
 
     def _combine(
-        self, memory: bool, skills: bool, cwd: bool, remote: tuple[RemoteTool, ...], notices: tuple[Notice, ...]
+        self,
+        memory: bool,
+        skills: bool,
+        cwd: bool,
+        remote: tuple[RemoteTool, ...],
+        notices: tuple[Notice, ...],
+        tools_off: tuple[tuple[str, str], ...],
     ) -> Toolset:
-        tools: list[Tool] = [*remote, *self._hosts]  # the host's function wins a clash of names
+        tools: list[Tool] = []
         if memory:
             tools += self._memory
         if skills:
             tools.append(self._skill_view)
         if cwd:
             tools += self._local
-        return Toolset(tools, notices)
+        off, names = dict(tools_off), [tool.spec.name for tool in tools]
+        for reason in dict.fromkeys(filter(None, map(off.get, names))):
+            which = ", ".join(name for name in names if off.get(name) == reason)
+            notices += (Notice(TOOLS, f"{reason}, so these tools are off: {which}"),)
+        allowed = [tool for tool in tools if tool.spec.name not in off]
+        return Toolset([*remote, *self._hosts, *allowed], notices)  # the host's function wins a clash of names
 
 
 def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:

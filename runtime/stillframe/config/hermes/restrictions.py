@@ -23,7 +23,7 @@ _TOOLSETS = {
 
 
 def tools_off(theirs: Mapping[str, Any], environment: Mapping[str, str]) -> dict[str, str]:
-    """Map each built-in tool that must not be offered to the reason."""
+    """Map each built-in tool that must not be offered to the reason, which is empty if its toolset is simply off."""
     return {tool: reason for tools, reason in _restrictions(theirs, environment) for tool in tools}
 
 
@@ -46,9 +46,9 @@ def _restrictions(theirs: Mapping[str, Any], environment: Mapping[str, str]) -> 
         yield _guarded(guard), "hooks.pre_tool_call could block a call, and Stillframe does not run it"
     if isinstance(enabled := look_up(theirs, "platform_toolsets.cli"), list):
         offered = {tool for name in words(enabled) for tool in (_ALL if _is_bundle(name) else _TOOLSETS.get(name, ()))}
-        yield [tool for tool in _ALL if tool not in offered], "not in platform_toolsets.cli"
+        yield [tool for tool in _ALL if tool not in offered], ""
     for name in words(look_up(theirs, "agent.disabled_toolsets")):  # as in Hermes, a bundle keeps these tools
-        yield _TOOLSETS.get(name, ()), f"agent.disabled_toolsets has {name}"
+        yield _TOOLSETS.get(name, ()), ""
 
 
 def _is_bundle(toolset: str) -> bool:
