@@ -83,3 +83,23 @@ def test_progress_goes_to_standard_error(loadtest, monkeypatch, variable, shown)
     monkeypatch.setattr("stillframe.cli.loadtest_screen.LOG_SECONDS", 0)
     result = loadtest("--sessions 2 --turns 2 --json")
     assert shown in result.stderr and json.loads(result.stdout)["runs"]
+
+
+def test_on_a_phone_the_answer_comes_first_and_every_run_can_be_read(loadtest, browser, tmp_path):
+    rows = "".join(f"{40 * n * n},a,{1000 * n},1\n" for n in range(1, 9))
+    trace, page = write(tmp_path / "t.csv", "time,session,input_tokens,output_tokens\n" + rows), tmp_path / "r.html"
+    report = loadtest.report("--trace", trace, "--capacity-tokens 4k,6k,100m,inf --ttl 90,5m,1h --html", page)
+    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        browser.get(page.as_uri())
+        boxes = browser.execute_script(
+            "return [...document.querySelectorAll('text')].map(e => e.getBoundingClientRect())"
+        )
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert texts(browser, "body > :first-child") == [report["advice"]["summary"]]
+    assert all(texts(browser, "text").count(name) == 2 for name in texts(browser, "td:first-child"))
+    assert len(report["runs"]) == 12 and all(box["height"] >= 12 and box["right"] <= 360 for box in boxes)
+    for one, other in itertools.combinations(boxes, 2):
+        assert one["right"] < other["left"] or other["right"] < one["left"] or abs(one["y"] - other["y"]) >= 12

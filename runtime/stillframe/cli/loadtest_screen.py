@@ -1,4 +1,4 @@
-"""A load test on the terminal: its progress, and its tables."""
+"""A load test on the terminal: its progress, its answer and its tables."""
 
 import textwrap
 import time
@@ -21,14 +21,22 @@ LOG_SECONDS = 10
 
 def show_report(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(printable(tables.headline(report)), soft_wrap=True)
+    advice, line = report.advice, min(console.width, 100)
+    console.print(textwrap.fill(f"{tables.provenance(report)}. {advice.summary}", line), style="bold")
+    if advice.config:
+        console.print(textwrap.indent(f"# config.yaml\n{advice.config}", "    "), end="")
+    for sentence in (*advice.remarks, tables.subject(report)):
+        console.print(textwrap.fill(printable(sentence), line, break_on_hyphens=False))
     for title, columns, rows in tables.tables(report):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, column in enumerate(columns):
             least = len("hit rate") if index else len(column)  # the other headings wrap, to fit 80 columns
             width = max(least, *(len(row[index]) for row in rows))
             heading = "\n".join(textwrap.wrap(column, width, break_long_words=False))
-            table.add_column(heading, justify="right" if index else "left", min_width=width, overflow="fold")
+            if index:
+                table.add_column(heading, justify="right", min_width=width, no_wrap=True)
+            else:  # a long name of a run may wrap too
+                table.add_column(heading, min_width=min(width, len("rebuild_when_cold, 5m")), overflow="fold")
         for row in rows:
             table.add_row(*row)
         console.print(f"\n{title}", style="bold")

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from stillframe_actors.ports.clock import Clock, SystemClock
 from stillframe_actors.ports.store import SessionKey
 from stillframe_actors.values.errors import MemoryWriteError, OverloadedError, StillframeError
 from stillframe_actors.values.events import Event, Rebuilt, RequestFinished, ToolFinished, TurnFinished
+from stillframe_actors.values.receipts import MissCause, Receipt
 
 from ..runtime import Runtime, system_of
 from ..simulator import Simulator
 from . import scratch_home, targets, workload
+from .scenario import Scenario
 from .simulated_time import SimulatedClock, real_seconds_this_instant
 from .tally import Tally
 from .workload import Turn
@@ -26,6 +29,7 @@ CENSUSES = 50  # of resident sessions in a run; each one visits them all
 class Driver:
     def __init__(
         self,
+        scenario: Scenario,
         tally: Tally,
         home: Path,
         material: scratch_home.Material,
@@ -33,7 +37,7 @@ class Driver:
         progress: Callable[[], None],
         log: Callable[[bytes], Awaitable[object]] | None,
     ) -> None:
-        self._tally, self._scenario, self._home, self._material = tally, tally.scenario, home, material
+        self._tally, self._scenario, self._home, self._material = tally, scenario, home, material
         self._server, self._progress, self._log = server, progress, log
         self._clock: Clock = SystemClock() if server else SimulatedClock()
         self._unlogged: list[bytes] = []
@@ -106,13 +110,14 @@ class Driver:
         if isinstance(event, Rebuilt):
             tally.rebuild(event.seconds, None if self._server else real_seconds_this_instant())
         elif isinstance(event, RequestFinished):
-            tally.request(event.receipt)
+            receipt = _on_own_server(event.receipt) if tally.choice.self_hosted else event.receipt
+            tally.request(receipt)
             if self._log:
-                run = {"on_drift": self._scenario.on_drift, "cache_ttl": self._scenario.cache_ttl}
-                line = {**run, "profile": session.profile, "session": session.id, "receipt": event.receipt}
+                run = msgspec.structs.asdict(tally.choice)
+                line = {**run, "profile": session.profile, "session": session.id, "receipt": receipt}
                 self._unlogged.append(msgspec.json.encode(line) + b"\n")
             if self._server and self._server.budget is not None:
-                if not tally.input_tokens and not event.receipt.error:
+                if not tally.input_tokens and not receipt.error:
                     tally.notice("the server reports no usage, so the budget cannot be kept and the run was stopped")
                     self._scope.cancel()
                 elif tally.input_tokens + tally.output_tokens >= self._server.budget:
@@ -124,8 +129,16 @@ class Driver:
             await self._log(b"".join(lines))
 
 
+def _on_own_server(receipt: Receipt) -> Receipt:
+    """Take back what the runtime assumed of a hosted model: this cache has no price, no expiry and no minimum."""
+    if receipt.miss_cause in ("ttl_expired", "below_minimum"):
+        fresh: MissCause = "rebuild" if receipt.generation else "first_request"
+        receipt = replace(receipt, miss_cause="evicted" if receipt.reusable_tokens else fresh, miss_detail=None)
+    return replace(receipt, cost=None)
+
+
 async def _write_for_the_agent(runtime: Runtime, turn: Turn) -> bool:
-    """False if memory is off, or the model has itself rewritten the entry."""
+    """Make the turn's memory write. Returns False if memory is off, or the model has itself rewritten the entry."""
     try:
         await runtime.memory(turn.profile).replace("memory", workload.TASK, workload.task_entry(turn.ticket))
     except MemoryWriteError:

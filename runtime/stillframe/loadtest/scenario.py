@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from stillframe_actors.ports.files import parse_yaml, read_text
 from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.keep_alive import KeepAlive
 
 T = TypeVar("T")
 
@@ -38,6 +39,16 @@ def _from(low: float, high: float, description: str) -> Meta:
     return Meta(ge=low, le=high, description=description)
 
 
+class Choice(Struct, frozen=True):
+    """The settings in which the runs of one report differ."""
+
+    on_drift: Policy
+    cache_ttl: Ttl
+    keep_alive: KeepAlive = "off"
+    self_hosted: bool = False
+    capacity_tokens: int | None = None
+
+
 class Scenario(Struct, frozen=True, kw_only=True):
     sessions: Annotated[int, _from(1, 1_000_000, "Conversations.")] = 30
     profiles: Annotated[int, _from(1, 100_000, "People, each with their own memory, who share the sessions.")] = 10
@@ -60,6 +71,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     on_drift: Annotated[Policy, Meta(description="What happens when memory differs from a snapshot.")] = "hold"
     cache_ttl: Annotated[Ttl, Meta(description="The cache lifetime to ask the provider for.")] = "5m"
     seed: Annotated[int, _from(0, 2**32, "The same seed gives the same traffic.")] = 0
+    keep_alive: KeepAlive = "off"
     config: dict[str, dict[str, Any]] = {}  # sections of config.yaml
     simulator: dict[str, Any] = {}  # options of the simulator
 
@@ -83,6 +95,8 @@ def read_scenario(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} must hold keys and values, such as `sessions: 100`")
     check_keys(values, Scenario.__struct_fields__, str(path))
     values = _without_empty(values, ("config", "simulator"))
+    if values.get("keep_alive") is False:  # as YAML reads a bare `off`
+        values["keep_alive"] = "off"
     if isinstance(values.get("config"), dict):
         values["config"] = _without_empty(values["config"], _SECTIONS)
     convert(values, Scenario, f"{path}: ")

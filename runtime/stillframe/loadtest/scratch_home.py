@@ -30,6 +30,7 @@ class Material:
     config: dict[str, dict[str, Any]] = field(default_factory=dict)
     defaults: dict[str, Any] = field(default_factory=dict)  # for the scenario
     notices: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # what the home's agent sends and a generated workload does not
 
 
 def read_home(root: Path, profile: str | None) -> Material:
@@ -65,9 +66,9 @@ def read_home(root: Path, profile: str | None) -> Material:
 
     soul = next(filter(None, (read_text(folder / "SOUL.md") for folder in reversed(folders))), "")
     notices = ("--from-home copies memory from files, not from PostgreSQL",) if memory.provider == "postgres" else ()
-    return Material(
-        soul, settings.context_file_max_chars, remembered("USER.md"), remembered("MEMORY.md"), config, defaults, notices
-    )
+    left_out = ("messages and pauses", "tools", "hooks", "instructions", *["MCP servers"] * bool(settings.mcp_servers))
+    user, agent = remembered("USER.md"), remembered("MEMORY.md")
+    return Material(soul, settings.context_file_max_chars, user, agent, config, defaults, notices, left_out)
 
 
 def furnish(home: Path, scenario: Scenario, material: Material, salt: str) -> None:

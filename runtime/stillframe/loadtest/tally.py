@@ -3,12 +3,14 @@
 from array import array
 from collections import Counter, defaultdict
 
+from msgspec.structs import asdict
+
 from stillframe_actors.ports.profile import MEMORY_FILES
 from stillframe_actors.values.events import Reply
 from stillframe_actors.values.receipts import Receipt
 
 from .results import Latency, Run
-from .scenario import Scenario
+from .scenario import Choice
 from .timeline import Timeline
 
 MAX_MESSAGES = 10  # distinct errors, and distinct notices
@@ -28,8 +30,8 @@ class Share:
 
 
 class Tally:
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario = scenario
+    def __init__(self, choice: Choice, planned_turns: int) -> None:
+        self.choice, self._planned_turns = choice, planned_turns
         self.start = self.seconds = 0.0
         self.turns = self.stale_turns = self.failed_turns = 0
         self.memory_writes = self.hand_edits = self.restarts = self.resident_sessions = 0
@@ -78,15 +80,20 @@ class Tally:
 
     def turn(self, reply: Reply, due: float, now: float) -> None:
         """Latency counts from when the message was due, so it includes every queue, retry and summary."""
-        self.turns += 1
+        first = next((receipt for receipt in reply.receipts if not receipt.error), None)
+        self.count_turn(first)
         self._seconds["turn"].append(now - due)
         for notice in reply.notices:
             if notice.source != "model" or reply.stop_reason != "length":  # that is how reply_tokens is imposed
                 self.notice(f"{notice.source}: {notice.message}")
-        if first := next((receipt for receipt in reply.receipts if not receipt.error), None):
+        if first and first.first_token_seconds is not None:
+            self._seconds[first.cache].append(first.at + first.first_token_seconds - due)
+
+    def count_turn(self, first: Receipt | None) -> None:
+        """Count a turn, given the receipt of its first request that was answered."""
+        self.turns += 1
+        if first:
             self.stale_turns += any(name in first.stale and name not in first.told for name in MEMORY_FILES.values())
-            if first.first_token_seconds is not None:
-                self._seconds[first.cache].append(first.at + first.first_token_seconds - due)
 
     def failure(self, message: str) -> None:
         self.failed_turns += 1
@@ -98,8 +105,7 @@ class Tally:
 
     def result(self) -> Run:
         return Run(
-            on_drift=self.scenario.on_drift,
-            cache_ttl=self.scenario.cache_ttl,
+            **asdict(self.choice),
             token_hit_rate=self._all.rate,
             reusable_read_rate=self._reusable.rate,
             warm_read_rate=self._warm.rate,
@@ -125,6 +131,6 @@ class Tally:
             turn_seconds=Latency.of(self._seconds["turn"]),
             rebuild_seconds=Latency.of(self._seconds["rebuild"]),
             rebuild_work_seconds=Latency.of(self._seconds["work"]),
-            complete=self.turns + self.failed_turns == self.scenario.total_turns,
+            complete=self.turns + self.failed_turns == self._planned_turns,
             timeline=self._timeline.slices(),
         )

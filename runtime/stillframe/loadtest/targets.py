@@ -4,16 +4,18 @@ import ipaddress
 import os
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 
 from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.settings import CachingSettings, ModelSettings, Settings
+from stillframe_actors.values.snapshot import ModelSpec
 
 from ..simulator import SimulatorOptions
 from ..simulator.options import BYTES_PER_TOKEN
-from .scenario import Scenario, check_keys, convert
+from .scenario import Choice, Scenario, Ttl, check_keys, convert
 from .scratch_home import Material
 from .workload import respond
 
@@ -59,6 +61,24 @@ def simulator_options(scenario: Scenario) -> SimulatorOptions:
     return msgspec.structs.replace(options, respond=partial(respond, scenario))
 
 
+def choice_of(scenario: Scenario, server: Server | None) -> Choice:
+    options = simulator_options(scenario)
+    own_cache = not server and options.cache == "blocks"
+    limited = own_cache and options.capacity_blocks < UNLIMITED_BLOCKS
+    capacity = options.capacity_blocks * options.block_tokens if limited else None
+    return Choice(scenario.on_drift, scenario.cache_ttl, scenario.keep_alive, own_cache, capacity)
+
+
+def with_capacity(scenario: Scenario, capacity: float, in_tokens: bool) -> Scenario:
+    """The scenario on a cache of that many blocks or tokens, which may be infinite."""
+    block = simulator_options(scenario).block_tokens
+    unit = block if in_tokens else 1
+    if capacity < unit:
+        raise ConfigError(f"the capacity must be at least one block, of {block} tokens")
+    cache = {"cache": "blocks", "capacity_blocks": int(min(capacity / unit, UNLIMITED_BLOCKS))}
+    return msgspec.structs.replace(scenario, simulator=scenario.simulator | cache)
+
+
 def runtime_config(scenario: Scenario, material: Material, server: Server | None) -> dict[str, Any]:
     model: dict[str, Any] = {"default": scenario.model, "context_length": scenario.context_length}
     if scenario.api_mode:
@@ -69,6 +89,7 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
             model["api_key"] = os.environ[server.key_variable]
     else:
         model["provider"] = _maker(scenario.model)
+        model["extra_body"] = {"thinking": None}  # so that reply_tokens is the whole of a reply
         if scenario.reply_tokens > _LONG_REPLY:  # it comes in two chunks, and the gap must not pass for a stall
             model |= {"max_tokens": scenario.reply_tokens, "idle_timeout": scenario.reply_tokens}
     config: dict[str, Any] = {
@@ -85,6 +106,13 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
     for section, values in (*material.config.items(), *scenario.config.items()):
         config[section] = config.get(section, {}) | values
     return config
+
+
+def model_specs(name: str) -> list[ModelSpec]:
+    """The model as its maker serves it, once for each `cache_ttl` that it takes, the default first."""
+    model = ModelSettings(provider=_maker(name), default=name)
+    specs = [Settings(model=model, prompt_caching=CachingSettings(ttl)).model_spec for ttl in get_args(Ttl)]
+    return specs if specs[0].claude else specs[:1]
 
 
 def _maker(model: str) -> str:

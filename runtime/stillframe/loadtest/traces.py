@@ -25,6 +25,7 @@ MAX_RECORD_CHARS = 256 * 2**20  # one line, or one WEKA session
 MAX_SECONDS = 1e11  # later than this, a Unix time must be in some smaller unit
 BLOCK_TOKENS, WEKA_BLOCK_TOKENS = 512, 64  # unless the trace or the user gives another size
 CLOCK_SLACK = 0.01  # seconds by which rounding may put a sub-agent's first request before its start
+SERIAL_DATES = (36_526, 73_051)  # the years 2000 to 2099, as a spreadsheet numbers their days
 COLUMNS = ("time", "session", "input_tokens", "output_tokens")
 
 Format = Literal["mooncake", "weka", "csv"]
@@ -35,11 +36,13 @@ Time = Annotated[float, Meta(ge=0, le=1e18)]
 
 class Request(NamedTuple):
     seconds: float
-    scope: str  # where its block IDs mean something; in a CSV, which has none, the session
+    session: str  # empty if the format has no sessions
     input_tokens: int
     output_tokens: int
     blocks: list[int]
     block_tokens: int
+    scope: str = ""  # where its block IDs mean something; empty if they mean the same everywhere
+    delegated: bool = False  # a sub-agent of the session sent it
 
 
 class _MooncakeRequest(Struct):
@@ -79,7 +82,7 @@ def read_trace(path: Path, block_tokens: int | None) -> tuple[Format, Iterator[R
         raise SourceError(f"{path} is empty")
     lines, opening = itertools.chain([first], lines), first[1].strip()
     if not opening.startswith("{"):
-        return "csv", _by_time(_csv(path, lines, block_tokens or BLOCK_TOKENS))
+        return "csv", _refuse_serial_dates(path, _by_time(_csv(path, lines, block_tokens or BLOCK_TOKENS)))
     if '"requests"' in opening or opening == "{":
         return "weka", _by_time(_weka(path, lines, block_tokens))
     return "mooncake", _mooncake(path, lines, block_tokens or BLOCK_TOKENS)
@@ -126,7 +129,7 @@ def _weka(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int | None
             session = _decode(text, _WekaSession, where)
         scope = where if session.hash_id_scope == "local" else ""
         size = session.block_size or block_tokens or WEKA_BLOCK_TOKENS
-        yield from _weka_requests(session.requests, 0, scope, size, where)
+        yield from _weka_requests(session.requests, Request(0, where, 0, 0, [], size, scope))
 
 
 def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
@@ -140,16 +143,20 @@ def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
         raise SourceError(f"{path}, line {lines[bisect.bisect(ends, int(found[2]))][0]}: {found[1]}") from None
 
 
-def _weka_requests(rows: list[_WekaRequest], start: float, scope: str, size: int, where: str) -> Iterator[Request]:
+def _weka_requests(rows: list[_WekaRequest], origin: Request) -> Iterator[Request]:
+    """`origin` has what these rows share, and the time from which they count."""
     for row in rows:
         if row.requests is not None:
             # Some releases time a sub-agent's requests from its own start, and others from the session's.
             own_clock = any(inner.t < row.t - CLOCK_SLACK for inner in row.requests)
-            yield from _weka_requests(row.requests, start + row.t if own_clock else start, scope, size, where)
+            start = origin.seconds + row.t if own_clock else origin.seconds
+            yield from _weka_requests(row.requests, origin._replace(seconds=start, delegated=True))
         elif row.input is None or row.hash_ids is None:
-            raise SourceError(f"{where}: the request at t={row.t:g} needs both `in` and `hash_ids`")
+            raise SourceError(f"{origin.session}: the request at t={row.t:g} needs both `in` and `hash_ids`")
         else:
-            yield Request(start + row.t, scope, row.input, row.out, row.hash_ids, size)
+            yield origin._replace(
+                seconds=origin.seconds + row.t, input_tokens=row.input, output_tokens=row.out, blocks=row.hash_ids
+            )
 
 
 def _csv(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int) -> Iterator[Request]:
@@ -214,6 +221,29 @@ def _seconds(text: str) -> float:
     if not 0 <= seconds < MAX_SECONDS:
         raise ValueError(f"time must be in seconds, from 0 to 1e11, not {text[:40]!r}; divide milliseconds by 1000")
     return seconds
+
+
+def _refuse_serial_dates(path: Path, requests: Iterator[Request]) -> Iterator[Request]:
+    """Pass on requests that are in order of time, unless a spreadsheet has written those times in days.
+
+    Read as seconds, days give themselves away: the numbers are this century's, and most of a session's requests
+    follow each other in under a second. The verdict comes at the end of the file.
+    """
+    latest: dict[str, float] = {}
+    quick = pauses = 0
+    for request in requests:
+        yield request
+        if not SERIAL_DATES[0] <= request.seconds <= SERIAL_DATES[1]:
+            yield from requests
+            return
+        if (last := latest.get(request.session)) is not None:
+            pauses, quick = pauses + 1, quick + (request.seconds - last < 1)
+        latest[request.session] = request.seconds
+    if quick * 2 > pauses:
+        raise SourceError(
+            f"{path}: times such as {request.seconds:.5f} look like a spreadsheet's serial dates, which count days; "
+            "format the time column as ISO 8601, or multiply it by 86400. If they are seconds, count them from 0"
+        )
 
 
 def _by_time(requests: Iterable[Request]) -> Iterator[Request]:
