@@ -1,18 +1,22 @@
 """Checks on what callers pass, so that a mistake is named where it was made."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.text import clean
-from stillframe_actors.values.transcript import Image, UserMessage
+from stillframe_actors.values.transcript import PDF, File, Image, UserMessage
 
 T = TypeVar("T")
 
 ID_CHARS = 256
 IMAGE_BYTES = 20 * 1024 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PDF_BYTES = 20 * 1024 * 1024  # in base64, it stays under Claude's 32 MB for a request
+
+_TEXT_TYPE = re.compile(r"text/[\w.+-]+|application/([\w.-]+\+)?(json|x-ndjson|xml|yaml|x-yaml|toml|sql|javascript)")
 
 
 def identifier(value: str, name: str) -> str:
@@ -36,9 +40,13 @@ def items(values: Iterable[T], name: str) -> tuple[T, ...]:
     return tuple(values)
 
 
-def user_message(value: str, images: Iterable[Image], limit: int) -> UserMessage:
-    message = UserMessage(text(value, "the message", limit), items(images, "images") if images else ())
-    if not message.text.strip() and not message.images:
+def user_message(value: str, images: Iterable[Image], limit: int, files: Iterable[File] = ()) -> UserMessage:
+    message = UserMessage(
+        text(value, "the message", limit),
+        items(images, "images") if images else (),
+        files=_files(items(files, "files"), limit - len(value)) if files else (),
+    )
+    if not message.text.strip() and not message.images and not message.files:
         raise UsageError("the message is empty")
     for image in message.images:
         if not isinstance(image, Image) or not isinstance(image.data, bytes) or image.media_type not in IMAGE_TYPES:
@@ -46,6 +54,33 @@ def user_message(value: str, images: Iterable[Image], limit: int) -> UserMessage
     if sum(len(image.data) for image in message.images) > IMAGE_BYTES:
         raise UsageError(f"the images of one message are limited to {IMAGE_BYTES // 2**20} MiB")
     return message
+
+
+def _files(given: tuple[File, ...], room: int) -> tuple[File, ...]:
+    """Check a message's files. Those that are text share the `room` that its own text leaves, in characters."""
+    files = tuple(map(_file, given))
+    if sum(len(file.data) for file in files if file.media_type == PDF) > PDF_BYTES:
+        raise UsageError(f"the PDFs of one message are limited to {PDF_BYTES // 2**20} MiB")
+    for file in files:
+        try:
+            room -= len(file.name) + (0 if file.media_type == PDF else len(file.data.decode()))
+        except UnicodeDecodeError as error:
+            raise UsageError(f"the file {file.name!r} is not UTF-8 text: see byte {error.start:,}") from None
+        if room < 0:
+            raise UsageError(f"the file {file.name!r} makes the message too long (limits.message_chars)")
+    return files
+
+
+def _file(file: File) -> File:
+    if not isinstance(file, File) or not isinstance(file.data, bytes) or not isinstance(file.media_type, str):
+        raise UsageError("files must be File(bytes, media_type, name)")
+    name, kind = identifier(file.name, "a file's name"), file.media_type.partition(";")[0].strip().lower()
+    if kind != PDF and not _TEXT_TYPE.fullmatch(kind):
+        advice = "pass it in images" if kind in IMAGE_TYPES else f"files must be {PDF}, or text such as text/plain"
+        raise UsageError(f"the file {name!r} is {kind!r}: {advice}")
+    if kind == PDF and b"%PDF-" not in file.data[:1024]:
+        raise UsageError(f"the file {name!r} is not a PDF")
+    return File(file.data, kind, name)
 
 
 def path(value: str | os.PathLike[str], name: str) -> str:

@@ -20,6 +20,9 @@ TOOLS = "tools"
 MODEL = "model"
 EXTERNAL = "memory:"  # followed by the provider's name
 
+# The values of `model.provider` that mean llama.cpp, Ollama or vLLM.
+SELF_HOSTED = ("local", "llamacpp", "llama.cpp", "llama-cpp", "ollama", "vllm")
+
 # A snapshot is always encoded as it was first sent, so a change to what requests carry by default takes a new revision.
 REVISION = 1
 

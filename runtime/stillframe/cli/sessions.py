@@ -140,6 +140,7 @@ def _print_request(dump: Dump, number: int) -> None:
 def _show_message(message: Message) -> None:
     marks = ["error"] * message.is_error + ["interrupted"] * message.interrupted
     marks += [count(len(message.images), "image")] * bool(message.images)
+    marks += [count(len(message.files), "file")] * bool(message.files)
     say(message.role + (f" ({', '.join(marks)})" if marks else ""), bold=True)
     if message.text:
         say("  " + message.text.replace("\n", "\n  "))  # indented, so that no text can pose as a role

@@ -6,16 +6,13 @@ import orjson
 
 from ...values import output
 from ...values.context import Prompt
-from ...values.snapshot import ModelSpec, Snapshot
+from ...values.snapshot import SELF_HOSTED, ModelSpec, Snapshot
 from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolResults, UserMessage
 from . import body, markers, reasoning
 from .body import Json
 
 # Gemini refuses a call without a signature. It documents this one for calls that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-# The values of `model.provider` whose servers enforce a schema while sampling. Hosted ones add it to the prompt.
-_ENFORCING = ("local", "llamacpp", "llama.cpp", "llama-cpp", "vllm", "ollama")
 
 
 def encode(prompt: Prompt) -> bytes:
@@ -31,10 +28,11 @@ def encode(prompt: Prompt) -> bytes:
 def _ending(prompt: Prompt) -> bytes:
     """Close the body, with the schema of the output if the server can enforce it and leave the prompt as it is.
 
-    An enforced schema also rules out tool calls. So a model that has tools is held to it only in a correction.
+    Self-hosted servers enforce it while sampling, where hosted ones add it to the prompt. It also rules out tool
+    calls, so a model that has tools is held to it only in a correction.
     """
     snapshot = prompt.context.snapshot
-    if snapshot.model.provider in _ENFORCING and len(prompt):
+    if snapshot.model.provider in SELF_HOSTED and len(prompt):
         asked = output.asked_in(prompt[-1])
         if asked and (not snapshot.tools or output.is_correction(prompt[-1])):
             schema = {"name": "output", "schema": orjson.Fragment(asked.basis)}
