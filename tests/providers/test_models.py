@@ -1,14 +1,17 @@
 """What each family of models is sent by default, and how `model.reasoning_effort` reaches each dialect."""
 
+import json
+
 import msgspec
 import pytest
 
 from stillframe import ConfigError
 from stillframe.events import ReasoningDelta
+from stillframe.testing import ManualClock
 from stillframe_actors.provider.dialects import encode
 from stillframe_actors.values.context import Context, Frame
 from stillframe_actors.values.snapshot import ModelSpec, Snapshot, ToolSpec
-from stillframe_actors.values.transcript import AssistantMessage, UserMessage
+from stillframe_actors.values.transcript import AssistantMessage, ToolCall, ToolResult, ToolResults, UserMessage
 from tests.providers.oracles import PARAMETERS, fits
 from tests.providers.wire import (
     CHAT,
@@ -192,3 +195,32 @@ def test_a_snapshot_from_before_these_defaults_is_stored_listed_and_sent_without
     assert model.listing.splitlines() == [f"{key}: {value}" for key, value in fields.items()]
     assert b'"temperature":0.5' in body
     assert not [word for word in (b"thinking", b"reasoning", b"eager", b"breakpoint", b"64000") if word in body]
+
+
+@pytest.mark.parametrize(("name", "between"), [("devstral-small", ["assistant"]), ("qwen3", [])])
+def test_mistrals_models_get_a_reply_between_a_tools_result_and_a_users_message(name, between):
+    snapshot = Snapshot(ModelSpec(name, "custom", CHAT, "", None, None, "5m", "{}", ""), (), "Stable.", "", "", {})
+    called = AssistantMessage("", (ToolCall("a", "t", "{}"),)), ToolResults((ToolResult("a", "t", "Done"),))
+    body = json.loads(encode(Context.bare(snapshot).prompt(UserMessage("Go"), *called, UserMessage("Stop"))))
+    assert [message["role"] for message in body["messages"][3:]] == ["tool", *between, "user"]
+
+
+@one_backend
+@pytest.mark.parametrize(
+    ("settings", "seconds"),
+    [
+        (gpt("gpt-5.2"), 24 * 3600),
+        (gpt("gpt-5.2", extra_body={"prompt_cache_retention": "in_memory"}), 300),
+        ({"provider": "groq", "default": "m"}, 2 * 3600),
+        ({"provider": "deepseek", "default": "m"}, 12 * 3600),
+    ],
+)
+async def test_a_miss_is_put_down_to_time_only_after_the_providers_own_lifetime(settings, seconds):
+    usage = {"prompt_tokens": 5000, "prompt_tokens_details": {"cached_tokens": 0}}
+    clock, model, causes = ManualClock(), Canned(chat({"content": "Hi"}, usage=usage)), []
+    async with hosted(model, {**settings, "api_mode": CHAT}, clock=clock, limits={"idle_seconds": 10**6}) as runtime:
+        session = await runtime.session()
+        for pause in (0, seconds - 1, seconds + 1):
+            clock.advance(pause)
+            causes.append((await session.send("Hello")).receipts[0].miss_cause)
+    assert causes == ["first_request", "evicted", "ttl_expired"]

@@ -95,6 +95,8 @@ def lifetime_of(prefix: Prefix, request: Request, rules: Rules) -> float | None:
         return _SECONDS[markers[-1].ttl if (markers := _markers(prefix, request)) else "5m"]
     if rules.cache == "openai":
         return _SECONDS[request.ttl]
+    if rules.short_retention and request.retention == "in_memory":
+        return _SECONDS["5m"]
     return _SECONDS["24h"] if rules.hosted_by_openai and request.retention == "24h" else rules.ttl
 
 

@@ -8,6 +8,7 @@ import orjson
 from msgspec import Meta, Raw, Struct
 
 from . import openai
+from .parameters import check_openai
 from .wire import NULL, PAUSE, Bill, CacheControl, Part, RefusalError, Reply, Request, split, ttl_of
 
 
@@ -28,6 +29,7 @@ class _Body(Struct):
     response_format: Any = None
     reasoning_effort: str | None = None
     verbosity: str | None = None
+    temperature: float | None = None
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
     prompt_cache_options: openai.CacheOptions | None = None
@@ -70,6 +72,7 @@ class Chat(openai.OpenAIDialect):
         reasons = given.model.startswith("gpt-6-astra") or given.reasoning_effort != "none"
         if given.model.startswith("gpt-6-") and reasons and msgspec.json.decode(given.tools):
             raise RefusalError(f"Function tools with reasoning are not supported for {given.model}: use /v1/responses")
+        check_openai(given.model, given.reasoning_effort, given.temperature)
         return Request(
             model=given.model,
             tools=given.tools,

@@ -7,8 +7,10 @@ import msgspec
 import orjson
 from msgspec import Meta, Raw, Struct
 
+from .parameters import check_claude
 from .rules import claude
 from .wire import (
+    LABEL,
     MESSAGES,
     NULL,
     PAUSE,
@@ -30,6 +32,7 @@ from .wire import (
 
 VERSIONS = ("2023-06-01", "2026-10-21")
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+REFUSAL_TRIGGER = b"ANTHROPIC_MAGIC_STRING_TRIGGER_REFUSAL"  # every reply is a refusal while the prompt holds it
 
 _Block = dict[str, Any]
 _Id = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]+\Z")]
@@ -132,6 +135,8 @@ class Messages:
             raise RefusalError("max_tokens: 0 cannot go with streaming, thinking, structured output or a forced tool")
         if thinking.block_binding and BINDING_BETA not in headers.get("anthropic-beta", ""):
             raise RefusalError(f"thinking.block_binding: this needs the header anthropic-beta: {BINDING_BETA}")
+        asked = thinking.type if given.thinking else ""
+        check_claude(given.model, asked, thinking.budget_tokens, given.max_tokens, given.temperature)
         on_mismatch = (thinking.block_binding or _Binding()).prefix_mismatch_behavior
         return Request(
             model=given.model,
@@ -145,6 +150,7 @@ class Messages:
             no_tools=choice.type == "none",
             thinking=thinking.type in ("enabled", "adaptive"),
             drop_stale_thinking=on_mismatch == "drop_block",
+            refused=REFUSAL_TRIGGER in body,
             marker=ttl_of(given.cache_control),
             schema=_output_schema(given.output_config),
         )
@@ -177,8 +183,7 @@ class Messages:
             "role": "assistant",
             "model": reply.model,
             "content": list(_content(reply)),
-            "stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn",
-            "stop_sequence": None,
+            **_ending(reply),
             "usage": _usage(reply.bill),
         }
 
@@ -186,6 +191,7 @@ class Messages:
         message = self.whole(reply)
         usage = message["usage"]
         begun: _Block = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+        begun.pop("stop_details", None)
         yield event("message_start", message=begun)
         yield event("ping")
         for index, block in enumerate(message["content"]):
@@ -195,7 +201,7 @@ class Messages:
                 yield from (event("content_block_delta", index=index, delta=delta), PAUSE)
             yield event("content_block_stop", index=index)
         totals = {key: value for key, value in usage.items() if key != "cache_creation"}
-        yield event("message_delta", delta={"stop_reason": message["stop_reason"], "stop_sequence": None}, usage=totals)
+        yield event("message_delta", delta=_ending(reply), usage=totals)
         yield event("message_stop")
 
     def error(self, refusal: RefusalError) -> object:
@@ -266,6 +272,14 @@ def _output_schema(config: _Block) -> _Block | None:
         case {"format": {"schema": dict(schema)}}:
             return schema
     return None
+
+
+def _ending(reply: Reply) -> _Block:
+    if reply.refused:
+        details = {"type": "refusal", "category": "general_harms", "explanation": f"{LABEL} A refusal was asked for."}
+        return {"stop_reason": "refusal", "stop_sequence": None, "stop_details": details}
+    reason = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
+    return {"stop_reason": reason, "stop_sequence": None}
 
 
 def _content(reply: Reply) -> Iterator[_Block]:

@@ -9,6 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from . import openai, signatures
 from .lru import Recent
+from .parameters import check_openai
 from .wire import NULL, PAUSE, Bill, Part, RefusalError, Reply, Request, as_json, event, split, without_markers
 
 STORED_BYTES = 64 * 2**20
@@ -31,6 +32,7 @@ class _Body(Struct):
     parallel_tool_calls: bool | None = None
     text: _Item | None = None
     store: bool | None = None
+    temperature: float | None = None
     reasoning: _Reasoning | None = None
     previous_response_id: str | None = None
     conversation: Any = None
@@ -75,6 +77,7 @@ class Responses(openai.OpenAIDialect):
             raise RefusalError("conversation: not simulated; use previous_response_id, or send the history in `input`")
         caching, items = given.prompt_cache_options or openai.CacheOptions(), given.input
         effort = given.reasoning.effort if given.reasoning else None
+        check_openai(given.model, effort, given.temperature)
         return Request(
             model=given.model,
             tools=given.tools,

@@ -22,6 +22,7 @@ class Rules(Struct, frozen=True):
     keeps_replies: bool = False  # a server that you run yourself still holds what it generated
     hosted_by_openai: bool = False
     binds_thinking: bool = True
+    short_retention: bool = False  # `prompt_cache_retention: in_memory` is on offer
 
 
 def rules_for(model: str, dialect: str, options: SimulatorOptions) -> Rules:
@@ -32,12 +33,11 @@ def rules_for(model: str, dialect: str, options: SimulatorOptions) -> Rules:
     if family:
         small = version >= (5, 1) or (version == (5, 0) and family != "sonnet")
         return Rules("anthropic", _CLAUDE_MINIMUM.get((family, *version), 512 if small else 1024), binds_thinking=binds)
-    if gpt := _GPT.search(model):
-        version = int(gpt[1] or 0), int(gpt[2] or 0)
-        if version >= (5, 6):
+    if release := gpt(model):
+        if release >= (5, 6):
             return Rules("openai", 1024, hosted_by_openai=True)
-        interval, ttl = (2048, 86_400) if version == (5, 5) else (128, 300)  # 5.5 has no shorter retention
-        return Rules("blocks", 1024, interval, ttl, hosted_by_openai=True)
+        interval, ttl = 2048 if release == (5, 5) else 128, 86_400 if release >= (4, 1) else 300
+        return Rules("blocks", 1024, interval, ttl, hosted_by_openai=True, short_retention=release != (5, 5))
     if dialect == "anthropic_messages":
         return Rules("anthropic")
     return Rules("blocks", block_tokens=options.block_tokens, ttl=300)
@@ -52,3 +52,9 @@ def claude(model: str) -> tuple[str, tuple[int, int]] | None:
     """The family and version in `claude-opus-5-5`, `anthropic/claude-opus-5.5` or `claude-3-5-haiku-20241022`."""
     found = _CLAUDE.search(model)
     return (found[1] or found[4] or "claude", (int(found[2]), int(found[3] or 0))) if found else None
+
+
+def gpt(model: str) -> tuple[int, int] | None:
+    """The version in `gpt-5.6-sol` or `openai/gpt-4o`. The o-series has (0, 0)."""
+    found = _GPT.search(model)
+    return (int(found[1] or 0), int(found[2] or 0)) if found else None

@@ -53,6 +53,7 @@ class Request(Struct, kw_only=True):
     no_tools: bool = False
     thinking: bool = False
     drop_stale_thinking: bool = False
+    refused: bool = False  # the reply is to end as a refusal
     marker: str | None = None  # the TTL of a top-level `cache_control`
     implicit: bool = True
     ttl: str = "30m"  # of OpenAI's breakpoints
@@ -83,6 +84,7 @@ class Reply(Struct):
     calls: list[tuple[str, str, str]]  # ID, name and arguments
     truncated: bool
     bill: Bill
+    refused: bool = False
 
 
 class Dialect(Protocol):

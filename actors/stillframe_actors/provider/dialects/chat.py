@@ -1,5 +1,6 @@
 """Requests in the Chat Completions dialect. A server that is not known gets only the fields that all of them take."""
 
+import re
 from functools import partial
 
 import orjson
@@ -7,17 +8,26 @@ import orjson
 from ...values import output
 from ...values.context import Prompt
 from ...values.snapshot import SELF_HOSTED, ModelSpec, Snapshot
-from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolResults, UserMessage
+from ...values.transcript import AssistantMessage, Image, StoredMessage, ToolResults, UserMessage, images_of
 from . import body, markers, reasoning
 from .body import Json
 
 # Gemini refuses a call without a signature. It documents this one for calls that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
+# Mistral's models, on any server, refuse a user's message that directly follows a tool's.
+_MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORECASE)
+_BETWEEN = {"role": "assistant", "content": "I have the results."}
+
 
 def encode(prompt: Prompt) -> bytes:
     snapshot = prompt.context.snapshot
     messages = prompt.encode(partial(_message, snapshot.model))
+    if _is_mistral(snapshot.model):
+        for index in range(1, len(prompt)):
+            before = prompt[index - 1]
+            if isinstance(prompt[index], UserMessage) and isinstance(before, ToolResults) and not images_of(before):
+                messages[index] = b"%b,%b" % (orjson.dumps(_BETWEEN), messages[index])
     if _takes_cache_control(snapshot.model):
         return markers.marked_for_claude(prompt, _head, messages)
     if "head" not in snapshot.wire:
@@ -38,6 +48,10 @@ def _ending(prompt: Prompt) -> bytes:
             schema = {"name": "output", "schema": orjson.Fragment(asked.basis)}
             return b'],"response_format":%b}' % orjson.dumps({"type": "json_schema", "json_schema": schema})
     return b"]}"
+
+
+def _is_mistral(model: ModelSpec) -> bool:
+    return model.server == "mistral" or bool(_MISTRAL.search(model.name))
 
 
 def _takes_cache_control(model: ModelSpec) -> bool:
@@ -80,6 +94,8 @@ def _results(model: ModelSpec, message: ToolResults) -> list[Json]:
         items.append({"role": "tool", "tool_call_id": call_id, "content": _content(model, result.sent_text, [])})
         if result.images:
             shown += [{"type": "text", "text": f"[Images from the tool call {call_id}:]"}, *map(_image, result.images)]
+    if shown and _is_mistral(model):
+        items.append(_BETWEEN)
     return [*items, {"role": "user", "content": shown}] if shown else items
 
 
