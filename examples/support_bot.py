@@ -24,7 +24,7 @@ def converse(client, customer, mended):
             system = f"{now}\n{HANDBOOK}"
         history.append({"role": "user", "content": text})
         reply = client.messages.create(
-            model="claude-sonnet-4-5",
+            model="claude-sonnet-5-5",
             max_tokens=200,
             system=[{"type": "text", "text": system, "cache_control": MARKER}],
             messages=history,

@@ -57,9 +57,11 @@ class Auditor:
         bill = reported or predicted
         scale = bill.input / prompt.tokens  # the provider's tokens for each of ours
         conversation, earlier = self.conversations.continued_by(prompt) or (None, None)
-        if earlier and reported and earlier.reported_tokens and _extends(earlier.prompt, prompt):
-            scale = earlier.reported_tokens / earlier.prompt.tokens  # exact for the part that could be read
-        reads = Reads(round(bill.read / scale), predicted.read)
+        # The earlier count is exact for the part that could be read, unless server-side tools made it a sum of several.
+        known = (earlier.reported_tokens or 0) if earlier and reported else 0
+        if earlier and 0 < known <= bill.input and _extends(earlier.prompt, prompt):
+            scale = known / earlier.prompt.tokens
+        reads = Reads(bill.read / scale, predicted.read, scale)
         if earlier:
             verdict = judge_next(earlier, prompt, at, reads)
         else:

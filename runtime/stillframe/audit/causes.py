@@ -39,13 +39,14 @@ _CHANGED: dict[str, Cause] = {
 class Reads(Struct, frozen=True):
     """Tokens read from cache: by the provider, and by the cache rules. With no usage they are the same."""
 
-    actual: int
+    actual: float
     predicted: int
+    scale: float  # the provider's tokens for each of ours
 
 
 class Verdict(Struct, frozen=True):
     cause: Cause | None = None  # None for a hit
-    reusable: int = 0  # what the request could have read
+    reusable: float = 0  # what the request could have read
     mend: Mend | None = None
     difference: Difference | None = None
     where: str | None = None
@@ -56,10 +57,11 @@ def judge_next(earlier: Sent, prompt: Prompt, at: float, reads: Reads) -> Verdic
     """Judge a request that goes on with a conversation."""
     old, difference = earlier.prompt, first_difference(earlier.prompt, prompt)
     repeated, beyond = _repeated(old, prompt) if difference else (old.tokens, False)
-    reusable = _in_blocks(min(repeated, prompt.tokens), prompt)
-    if reads.actual and not beyond and reads.actual >= reusable - NEGLIGIBLE_TOKENS:
+    reusable = _cacheable(repeated, prompt, reads)
+    enough = repeated if beyond else _cacheable(repeated - NEGLIGIBLE_TOKENS, prompt, reads)
+    if reads.actual and reads.actual >= enough:
         return Verdict()
-    if not reads.actual and not reusable and not (difference and prompt.tokens >= _least(prompt)):
+    if not reads.actual and not _cacheable(prompt.tokens if difference else repeated, prompt, reads):
         return Verdict("below_minimum", mend=mends.below_minimum(prompt, _least(prompt)))
     if difference:
         mend = mends.for_change(old, prompt, difference)
@@ -77,13 +79,13 @@ def judge_next(earlier: Sent, prompt: Prompt, at: float, reads: Reads) -> Verdic
 
 def judge_first(neighbours: list[Sent], prompt: Prompt, at: float, reads: Reads) -> Verdict:
     """Judge a request that starts a conversation. It has a loss only if it could have shared another's prefix."""
-    if not reads.actual and prompt.tokens < _least(prompt):
+    if not reads.actual and not _cacheable(prompt.tokens, prompt, reads):
         return Verdict("below_minimum", mend=mends.below_minimum(prompt, _least(prompt)))
     held = [sent for sent in neighbours if sent.prompt.lifetime is None or at - sent.at <= sent.prompt.lifetime]
     if not held:
         return Verdict("first_request")
     (shareable, leading), earlier = max(((_shareable(s.prompt, prompt), s) for s in held), key=lambda pair: pair[0])
-    reusable = _in_blocks(shareable, prompt)
+    reusable = _cacheable(shareable, prompt, reads)
     if reusable - max(reads.actual, reads.predicted) <= NEGLIGIBLE_TOKENS:
         branches = len(prompt.messages) > 1 and earlier.prompt.histories[1:2] == prompt.histories[1:2]
         return Verdict(None if branches and reads.actual >= max(reusable - NEGLIGIBLE_TOKENS, 1) else "first_request")
@@ -93,7 +95,7 @@ def judge_first(neighbours: list[Sent], prompt: Prompt, at: float, reads: Reads)
         return Verdict("first_request", reusable, mend, difference, difference.where, earlier)
     if prompt.rules.cache == "blocks":  # it was the same, and the cache had no room for it
         return Verdict("first_request")
-    where = _path_at(prompt, leading - 1)
+    where = _path_at(prompt, leading - NEGLIGIBLE_TOKENS)  # the next piece may begin alike by chance
     mend = mends.no_markers(prompt) if prompt.marked == 0 else mends.unmarked_prefix(prompt, where)
     return Verdict("first_request", reusable, mend, difference, where, earlier)
 
@@ -132,12 +134,13 @@ def _least(prompt: Prompt) -> int:
     return max(prompt.rules.minimum, prompt.rules.block_tokens if prompt.rules.cache == "blocks" else 1)
 
 
-def _in_blocks(tokens: int, prompt: Prompt) -> int:
-    """How much of a prefix this cache can hold."""
-    if prompt.rules.cache == "blocks":
-        tokens = min(tokens, prompt.tokens - 1)
-        tokens -= tokens % prompt.rules.block_tokens
-    return tokens if tokens >= _least(prompt) else 0
+def _cacheable(tokens: float, prompt: Prompt, reads: Reads) -> float:
+    """How much of a prefix the cache can give back. Its blocks and its minimum are in the provider's tokens."""
+    theirs = round(min(tokens, prompt.tokens) * reads.scale)
+    if prompt.rules.cache == "blocks":  # the last token is always computed
+        theirs = min(theirs, round(prompt.tokens * reads.scale) - 1)
+        theirs -= theirs % prompt.rules.block_tokens
+    return theirs / reads.scale if theirs >= _least(prompt) else 0
 
 
 def _marked(old: Prompt, new: Prompt) -> int | None:

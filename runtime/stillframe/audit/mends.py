@@ -55,6 +55,8 @@ def no_markers(prompt: Prompt) -> Mend:
 def unmarked_prefix(prompt: Prompt, where: str) -> Mend:
     problem = f"different conversations share a prefix that ends in {where}, but no marker is there"
     action = "end a block where the shared text ends, and put a marker on it"
+    if where == "instructions":  # a string, which has no room for one
+        action = "send it as a text block of a developer message, and put a marker on that block"
     return Mend(problem, action, _BREAKPOINT if prompt.rules.cache == "openai" else _MARKER)
 
 

@@ -67,6 +67,7 @@ class Report:
         self.totals, self.unit = Totals(), unit
         self.unreadable, self.stored, self.other_paths = LeftOut(), LeftOut(), LeftOut()
         self.simulated = False  # the usage came from the simulator
+        self.too_short: str | None = None  # why, if every request so far was below its model's minimum
         self._auditor = Auditor(options)
         self._findings: dict[Mend, Finding] = {}
         self._longer_ttl_cost = 0.0
@@ -104,6 +105,8 @@ class Report:
 
     def _count(self, request: Audited) -> None:
         totals = self.totals
+        if self.too_short or not totals.requests:
+            self.too_short = request.problem if request.cause == "below_minimum" else None
         totals.requests += 1
         totals.conversations = self._auditor.conversations.count
         totals.reported += request.reported

@@ -21,6 +21,8 @@ def counted(number: int, noun: str) -> str:
 def answer(report: Report) -> list[str]:
     """What to change first, what that saves, and the setting if it is one."""
     findings, totals = report.findings(), report.totals
+    if report.too_short:
+        return [f"Nothing to change: the prompts are too short, as {report.too_short}."]
     if not findings:
         if totals.requests == totals.conversations and not totals.read_tokens:
             return ["Nothing to change was found, but no request repeated enough of another to be read from cache."]
