@@ -67,7 +67,9 @@ def _measure(row, case, options, isolate, tiny):
 
     def trial(streams):
         figures = _sample(scenario, case, options | {"streams": streams, "give_up": True}, isolate)
-        print(f"{case.label}, {streams} streams: {'kept up' if figures['kept_up'] else 'fell behind'}", file=sys.stderr)
+        outcome = "kept up" if figures["kept_up"] else "fell behind"
+        detail = f"p99 {figures['delay_p99_ms']:.0f} ms in {figures['seconds']:.1f} s"
+        print(f"{case.label}, {streams} streams: {outcome}; {detail}", file=sys.stderr)
         return figures
 
     return capacity.search(trial, options["streams"], PEER_PRECISION if case.peer else PRECISION)

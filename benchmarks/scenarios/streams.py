@@ -35,6 +35,7 @@ async def streams(subject, folder, *, streams=200, tokens=TOKENS, interval=TOKEN
     """
     reply_seconds, expected, delays = tokens * interval, streams * TURNS * tokens, Delays()
     most_seconds = (TURNS + 1) * reply_seconds * SLACK
+    given_up = False
 
     async def converse(name, turns, note):
         talk = await open_session(name)
@@ -51,11 +52,13 @@ async def streams(subject, folder, *, streams=200, tokens=TOKENS, interval=TOKEN
         tasks.cancel_scope.cancel()
 
     async def until_hopeless():
+        nonlocal given_up
         late = seen = 0
         while late <= expected / 100 and time.monotonic() - began <= most_seconds:
             await anyio.sleep(0.25)
             new = delays.ms[seen:]
             late, seen = late + sum(delay > MOST_DELAY_MS for delay in new), seen + len(new)
+        given_up = True
         tasks.cancel_scope.cancel()
 
     with (
@@ -72,8 +75,8 @@ async def streams(subject, folder, *, streams=200, tokens=TOKENS, interval=TOKEN
                 if give_up:
                     tasks.start_soon(until_hopeless)
             spent, seconds = cpu_seconds() - spent, time.monotonic() - began
-    if give_up and len(delays.ms) < expected:
-        return {"kept_up": 0}
-    require(len(delays.ms) == expected, f"the reader got {len(delays.ms)} of {expected} tokens as they came")
-    figures = {"cpu_us": spent / expected * 1e6, **percentiles(delays.ms, "delay_"), "seconds": seconds}
-    return figures | {"kept_up": int(figures["delay_p99_ms"] <= MOST_DELAY_MS and seconds <= most_seconds)}
+    read = len(delays.ms)
+    require(read == expected or (given_up and read > 1), f"the reader got {read} of {expected} tokens as they came")
+    figures = {"cpu_us": spent / read * 1e6, **percentiles(delays.ms, "delay_"), "seconds": seconds}
+    kept_up = not given_up and figures["delay_p99_ms"] <= MOST_DELAY_MS and seconds <= most_seconds
+    return figures | {"kept_up": int(kept_up)}

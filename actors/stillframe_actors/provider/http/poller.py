@@ -57,20 +57,20 @@ class Poller:
             raise watch.error
 
     async def _poll_until_done(self, own: _Watch) -> None:
-        self._polling = True
+        self._polling, busy = True, False
         try:
-            while True:
-                await anyio.wait_readable(self._selector.fileno())
-                self._poll()
-                if own.done:
-                    return
-                if (rest := len(self._watches) * self._rest_for_each) >= SHORTEST_REST_SECONDS:
+            while not own.done:
+                if busy and (rest := len(self._watches) * self._rest_for_each) >= SHORTEST_REST_SECONDS:
                     await anyio.sleep(min(rest, self._longest_rest))
+                else:
+                    await anyio.wait_readable(self._selector.fileno())
+                busy = self._poll()
         finally:
             self._polling = False
 
-    def _poll(self) -> None:
-        for key, _ in self._selector.select(0):
+    def _poll(self) -> bool:
+        """Serve the sockets that have data, and say whether there were any."""
+        for key, _ in (ready := self._selector.select(0)):
             watch: _Watch = key.data
             if not watch.done:
                 try:
@@ -79,3 +79,4 @@ class Poller:
                     watch.done, watch.error = True, error
                 if watch.done and watch.wake:
                     watch.wake.set()
+        return bool(ready)
