@@ -43,8 +43,9 @@ async def test_notify_tells_each_change_once_and_keeps_the_prefix(start, provide
         assert (await session.send("four")).stale == []
         await session.send("five")
     _, two, three, four, five = [m["content"] for m in provider.last.messages if m["role"] == "user"]
-    assert two.endswith("\n-Named Ada\n+Named Grace") and four.endswith("\n-Named Grace\n+Named Ada")
-    assert (three, five) == ("three", "five")
+    assert two == 'Correction: "Named Ada" is withdrawn. The truth now: Named Grace\n\ntwo'
+    assert four == 'Correction: "Named Grace" is withdrawn. The truth now: Named Ada\n\nfour'
+    assert (three, five) == ("three\n\n(Known about the user: Named Grace)", "five")
     assert all(later.extends(earlier) for earlier, later in zip(provider.requests, provider.requests[1:], strict=False))
 
 
@@ -56,7 +57,7 @@ async def test_a_note_whose_turn_failed_is_sent_again_and_a_rebuild_drops_it(sta
         with pytest.raises(ProviderError):
             await session.send("lost")
         await session.send("two")
-        assert "+Named Grace" in provider.last.messages[0]["content"]
+        assert "Named Grace" in provider.last.messages[0]["content"]
         await session.refresh()
         await session.send("three")
     assert provider.last.messages[0]["content"] == "two" and "Named Grace" in provider.last.system

@@ -94,7 +94,7 @@ async def test_switching_memory_off_removes_it_from_the_next_request(start, prov
         provider.script(calls(add("user", "x" * 50)))
         await session.send("one")
         await session.send("two")
-        assert provider.last.body.count(b"Noted secret") == 2  # the note, and the entries of the refused write
+        assert provider.last.body.count(b"Noted secret") == 3  # the note, the refused write, the reminder
         seen = len(provider.requests)
 
         runtime.configure(None, OFF)

@@ -1,6 +1,5 @@
 """From sources to the three tiers of a snapshot. No I/O."""
 
-import re
 from collections.abc import Mapping
 from datetime import date
 
@@ -18,6 +17,7 @@ from ..values.snapshot import (
     ModelSpec,
     Snapshot,
     ToolSpec,
+    memory_block,
 )
 
 IDENTITY = "You are a helpful assistant. Be accurate and concise, and say so when you are unsure."
@@ -36,9 +36,7 @@ _NO_PROFILING = (
 )
 _SKILLS_GUIDANCE = "Skills hold instructions for particular tasks. When one fits, load it with skill_view first."
 
-_ABOUT = {MEMORY: "your notes", USER: "the user"}
 _NOT_PROJECT_FILES = (SOUL, POLICY, SKILLS, INSTRUCTIONS, MEMORY, USER, TOOLS, MODEL)
-_BLOCK_TAG = re.compile(r"<(?=\s*+/?\s*+memory\b)", re.IGNORECASE)
 
 
 def policy(memory: MemorySettings, writable: bool) -> str:
@@ -57,17 +55,11 @@ def freeze(texts: Mapping[str, str], model: ModelSpec, tools: tuple[ToolSpec, ..
         stable=_join(texts.get(SOUL, IDENTITY), texts.get(POLICY), skills),
         context=_join(texts.get(INSTRUCTIONS), *(f"Project rules, from {name}:\n{texts[name]}" for name in project)),
         volatile=_join(
-            *(_block(name, texts[name]) for name in (MEMORY, USER, *external) if name in texts),
+            *(memory_block(name, texts[name]) for name in (MEMORY, USER, *external) if name in texts),
             f"Date: {today.isoformat()}\nModel: {model.name}",
         ),
         sources=dict(texts),
     )
-
-
-def _block(name: str, text: str) -> str:
-    """Memory is written by the model and by users, so it must not be able to close its block or open another."""
-    about = _ABOUT.get(name, "recalled facts")
-    return f'<memory source="{name}" about="{about}">\n{_BLOCK_TAG.sub("&lt;", text)}\n</memory>'
 
 
 def _join(*parts: str | None) -> str:

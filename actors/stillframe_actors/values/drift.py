@@ -1,18 +1,19 @@
-"""The gap between durable state and a snapshot."""
+"""The gap between durable state and a snapshot, and what `notify` tells the model of it."""
 
-import difflib
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 
 from msgspec import Struct
 
+from . import diff, wording
 from .events import Notice
-from .snapshot import MODEL, TOOLS
+from .snapshot import MODEL, TOOLS, USER, is_memory
 from .text import shorten
 from .transcript import Injection
 
 NOTE_CHARS = 8000
-DIFF_STEPS = 500_000
+REMINDER_CHARS = 400
+REMINDED_SOURCE_CHARS = 20_000  # a source is compared again at each turn that has a reminder
+REMINDER = "reminder"  # the key of its injection, which is no source's name
 
 
 class Drift(Struct, frozen=True):
@@ -30,11 +31,13 @@ def changed_sources(frozen: Mapping[str, str], current: Mapping[str, str]) -> tu
 
 
 def describe(frozen: Mapping[str, str], current: Mapping[str, str], told: Mapping[str, str]) -> list[Drift]:
+    """Return a diff for each source that has changed. A large source takes long enough to need a thread."""
+
     def drift(name: str) -> Drift:
         old, new = frozen.get(name, ""), current.get(name, "")
-        hunks = _hunks(old, new, context=3)
-        diff = "\n".join((f"--- {name} (snapshot)", f"+++ {name} (now)", *hunks)) if hunks else ""
-        return Drift(name, diff, told.get(name) == new)
+        hunks = diff.hunks(old, new)
+        text = "\n".join((f"--- {name} (snapshot)", f"+++ {name} (now)", *hunks)) if hunks else ""
+        return Drift(name, text, told.get(name) == new)
 
     return [drift(name) for name in changed_sources(frozen, current)]
 
@@ -46,33 +49,43 @@ def notes(
     unreadable: tuple[str, ...],
     report: Callable[[Notice], None],
 ) -> list[Injection]:
-    """A short diff for each change that the model has not been told. Words cannot change its tools or settings."""
+    """Return a note for each change that the model has not been told, and a reminder of the facts that it has.
+
+    Words cannot change the model's tools or settings, so those get no note.
+    """
     known = {name: text for name, text in {**frozen, **told}.items() if text}
-    return [
+    found = [
         _note(name, known.get(name, ""), current.get(name, ""), report)
         for name in changed_sources(known, current)
         if name not in (TOOLS, MODEL, *unreadable)
     ]
+    reminder = _reminder(frozen, current, {name: text for name, text in told.items() if name not in unreadable})
+    return [*found, Injection("drift", REMINDER, reminder)] if reminder else found
 
 
 def _note(name: str, old: str, new: str, report: Callable[[Notice], None]) -> Injection:
-    diff = "\n".join(line for line in _hunks(old, new, context=0) if not line.startswith("@@"))
-    if len(diff) > NOTE_CHARS:
+    text = wording.correction(name, old, new)
+    if len(text) > NOTE_CHARS:
         report(Notice(name, f"the model was told only part of the long change to {name}; a refresh gives it all"))
-    heading = f"[{name} has changed. Lines with - are no longer true; lines with + are true now.]"
-    return Injection("drift", name, f"{heading}\n{shorten(diff, NOTE_CHARS, 'this change')}", basis=new)
+    return Injection("drift", name, shorten(text, NOTE_CHARS, "this change"), basis=new, leads=True)
 
 
-def _hunks(old_text: str, new_text: str, context: int) -> list[str]:
-    """difflib's time grows as lines times edits, and it would hold up the event loop for seconds."""
-    old, new = _lines(old_text), _lines(new_text)
-    edits = len(set(pairwise(old)) ^ set(pairwise(new)))
-    if edits * min(len(old), len(new)) <= DIFF_STEPS:
-        return list(difflib.unified_diff(old, new, n=context, lineterm=""))[2:]
-    common = set(old) & set(new)
-    changed = (sign + line for sign, lines in (("-", old), ("+", new)) for line in lines if line not in common)
-    return ["@@ too many edits to place; lines that only moved are left out @@", *changed]
+def _reminder(frozen: Mapping[str, str], current: Mapping[str, str], told: Mapping[str, str]) -> str:
+    """Repeat the lines of memory that the model was told, that still hold and that the snapshot lacks.
 
-
-def _lines(text: str) -> list[str]:
-    return [line for line in text.split("\n") if line != "§"] if text else []
+    If they do not all fit, USER.md goes first, and so do a file's last lines, which are usually its newest.
+    """
+    parts, room = [], REMINDER_CHARS
+    for name in sorted(filter(is_memory, told), key=lambda name: name != USER):
+        texts = (frozen.get(name, ""), told[name], current.get(name, ""))
+        if max(map(len, texts)) > REMINDED_SOURCE_CHARS:
+            continue
+        in_snapshot, was_told, holds = map(wording.statements, texts)
+        lines: list[str] = []
+        for line in reversed(holds):
+            if line in was_told and line not in in_snapshot and len(wording.reminder(name, [line, *lines])) <= room:
+                lines.insert(0, line)
+        if lines:
+            parts.append(wording.reminder(name, lines))
+            room -= len(parts[-1]) + 2
+    return "\n\n".join(parts)

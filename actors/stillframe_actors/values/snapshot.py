@@ -26,6 +26,18 @@ SELF_HOSTED = ("local", "llamacpp", "llama.cpp", "llama-cpp", "ollama", "vllm")
 # A snapshot is always encoded as it was first sent, so a change to what requests carry by default takes a new revision.
 REVISION = 1
 
+_BLOCK_TAG = re.compile(r"<(?=\s*+/?\s*+memory\b)", re.IGNORECASE)
+
+
+def is_memory(source: str) -> bool:
+    return source in (MEMORY, USER) or source.startswith(EXTERNAL)
+
+
+def memory_block(source: str, text: str) -> str:
+    """Mark text as memory. The model and users write it, so it must not be able to close its block or open another."""
+    about = {MEMORY: "your notes", USER: "the user"}.get(source, "recalled facts")
+    return f'<memory source="{source}" about="{about}">\n{_BLOCK_TAG.sub("&lt;", text)}\n</memory>'
+
 
 class ToolSpec(Struct, frozen=True):
     name: str

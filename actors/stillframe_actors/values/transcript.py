@@ -43,6 +43,7 @@ class Injection(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str  # the file, skill, hook or source that it came from
     text: str
     basis: str = ""  # never sent. For drift, the source's whole text as the model now knows it; for output, the schema
+    leads: bool = False  # it goes before the message's text, or in a system message if the model takes one
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -73,7 +74,7 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
 
     @property
     def sent_text(self) -> str:
-        """The text files, then what was said, then what was injected. As text, a file reaches any model."""
+        """The text files and what was said, amid what was injected. As text, a file reaches any model."""
         return _with_injected(with_files(self.text, self.files), self.injected)
 
 
@@ -143,7 +144,10 @@ def with_files(text: str, files: tuple[File, ...]) -> str:
 
 
 def _with_injected(text: str, injected: tuple[Injection, ...]) -> str:
-    return "\n\n".join(filter(None, (text, *(item.text for item in injected)))) if injected else text
+    if not injected:
+        return text
+    before, after = ([item.text for item in injected if item.leads == leads] for leads in (True, False))
+    return "\n\n".join(filter(None, (*before, text, *after)))
 
 
 def injections(message: StoredMessage) -> tuple[Injection, ...]:

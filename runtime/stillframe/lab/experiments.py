@@ -87,15 +87,16 @@ async def _snapshot(bench: Bench, session: Session) -> Experiment:
 
 
 async def _history(bench: Bench, session: Session) -> Experiment:
-    def step(name: str, seen: Seen, text: str, new: bool = True) -> Step:
+    def step(name: str, seen: Seen, text: str, reminded: bool = False) -> Step:
         in_system, times = text in seen.body.system, seen.body.history.count(text)
         observed = {
             "in_system_prompt": "yes" if in_system else "no",
-            "in_history": {0: "no", 1: "once"}.get(times, f"{times} times"),
+            "in_history": {0: "no", 1: "once", 2: "twice"}.get(times, f"{times} times"),
             "prefix": seen.prefix,
         }
-        checks = {"the system prompt lacks it": not in_system, "history has it once": times == 1, KEPT: seen.extends}
-        if new and seen.earlier:
+        sent = {"history has it and one reminder": times == 2} if reminded else {"history has it once": times == 1}
+        checks = {"the system prompt lacks it": not in_system, **sent, KEPT: seen.extends}
+        if seen.earlier and not reminded:
             checks["it was not sent before it was needed"] = text not in seen.earlier.history
         return seen.step(name, observed, checks)
 
@@ -108,7 +109,7 @@ async def _history(bench: Bench, session: Session) -> Experiment:
     await bench.write("home/config.yaml", "context: {on_drift: notify}")
     await bench.write(USER, correction := _named("Edith"))
     steps.append(step("Edit, with notify", await bench.send(session, QUESTION), correction))
-    steps.append(step("The turn after it", await bench.send(session, QUESTION), correction, new=False))
+    steps.append(step("The turn after it", await bench.send(session, QUESTION), correction, reminded=True))
     return Experiment("history", "Everything else arrives through history, and the prefix stays", steps)
 
 

@@ -1,6 +1,7 @@
 """Reading a request body as a provider would, in any of the three dialects. It shares no code with the encoders."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import orjson
@@ -14,16 +15,16 @@ class Body:
         self.raw = raw
         self._head: dict[str, Any] = _unmarked(orjson.loads(raw))
         self._items: list[dict[str, Any]] = self._head.pop("messages", None) or self._head.pop("input")
+        self._opening = list(takewhile(lambda item: item.get("role") in _SYSTEM_ROLES, self._items))
 
     @property
     def system(self) -> str:
-        opening = [item for item in self._items if item.get("role") in _SYSTEM_ROLES]
-        return "\n".join(_strings([self._head.get("system"), self._head.get("instructions"), opening]))
+        return "\n".join(_strings([self._head.get("system"), self._head.get("instructions"), self._opening]))
 
     @property
     def history(self) -> str:
-        """User messages and tool results. The model's own words are left out, since it may repeat anything."""
-        given = [item for item in self._items if item.get("role") not in (*_SYSTEM_ROLES, "assistant")]
+        """All that follows the system prompt, apart from the model's own words, since it may repeat anything."""
+        given = [item for item in self._items[len(self._opening) :] if item.get("role") != "assistant"]
         return "\n".join(_strings([item for item in given if item.get("type") != "function_call"]))
 
     @property

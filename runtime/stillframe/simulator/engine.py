@@ -11,7 +11,7 @@ from stillframe_actors.ports.clock import Clock, SystemClock
 from stillframe_actors.ports.transport import WireRequest, WireResponse
 from stillframe_actors.values.errors import ProviderError
 
-from . import replies
+from . import notes, replies
 from .cache import Cache
 from .chat import Chat
 from .faults import Fault, Faults
@@ -130,7 +130,7 @@ class Simulator:
             dialect=dialect.name,
             purpose=purpose,
             system=prefix.system,
-            text="\n".join(part.text for part in last if part.kind != "media"),
+            text=notes.without_notes("\n".join(part.text for part in last if part.kind != "media")),
             after_tool=prefix.kind == "result" or (prefix.kind == "media" and prefix.tool_rounds > 0),
             tool_rounds=prefix.tool_rounds,
             tools=prefix.tools,
@@ -138,8 +138,9 @@ class Simulator:
             input_tokens=prefix.tokens,
             digest=int.from_bytes(prefix.key[:8]),
         )
-        respond = self._options.respond
-        return respond(question) if respond else replies.default_answer(question, request, self._options.output_tokens)
+        if respond := self._options.respond:
+            return respond(question)
+        return replies.default_answer(question, request, prefix.corrections, self._options.output_tokens)
 
     def _keep_reply(self, reply: Reply, scan: Scan, prefix: Prefix, rules: Rules) -> None:
         if rules.cache == "blocks" and rules.keeps_replies:

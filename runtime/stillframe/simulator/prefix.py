@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from . import signatures
+from . import notes, signatures
 from .lru import Recent
 from .options import BYTES_PER_TOKEN
 from .rules import Rules, takes_system_messages
@@ -53,6 +53,7 @@ class Prefix(Struct):
     tool_rounds: int = 0
     signature: str = ""  # of the latest thinking
     output_schema: str = ""  # what the user's latest text asks for, between <output_schema> tags
+    corrections: notes.Corrections = ()
 
     points: tuple[Point, ...] = ()  # those within look-back
     markers: tuple[Marker, ...] = ()  # Anthropic's
@@ -142,6 +143,8 @@ class Scan:
             prefix.tools += (part.ref,)
         elif part.role == "system" and prefix.role in ("", "tools", "system"):
             prefix.system += f"\n{part.text}" if prefix.system else part.text
+        elif part.kind == "text" and part.role in ("user", "operator"):
+            prefix.corrections = notes.corrected(prefix.corrections, part.text)
         if self._rules.cache == "anthropic":
             _add_position(prefix, part)
         elif self._rules.cache == "blocks":
@@ -211,7 +214,7 @@ class Reader:
         self._known: Recent[Prefix] = Recent(memo_bytes)
 
     def read(self, dialect: Dialect, request: Request, rules: Rules) -> tuple[Prefix, list[Part]]:
-        """The whole prompt, and the parts of its last message."""
+        """The whole prompt, and the parts of its last message, system messages aside."""
         scan, messages, scope = Scan(dialect, request, rules), request.messages, cache_scope(request, rules)
         head = (dialect.name, scope, request.settings, request.drop_stale_thinking)
         hashes = (hash((head, bytes(request.tools), bytes(request.system))), *map(hash, map(bytes, messages)))
@@ -230,6 +233,9 @@ class Reader:
                 self._known.put(hash(hashes[: count + 1]), prefix, weight)
         if prefix.open_calls:
             raise RefusalError(dialect.unanswered.format(", ".join(prefix.open_calls)))
+        if prefix.role == "operator":
+            earlier = (list(dialect.parts(message)) for message in reversed(messages))
+            parts = next((found for found in earlier if found[0].role != "operator"), parts)
         return prefix, parts
 
     def _longest_known(self, hashes: tuple[int, ...]) -> tuple[int, Prefix | None]:

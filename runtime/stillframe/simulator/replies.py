@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import orjson
 
-from . import signatures
+from . import notes, signatures
 from .examples import example
 from .options import BYTES_PER_TOKEN, Answer, Call, Question
 from .prefix import Prefix
@@ -17,7 +17,7 @@ _CALL = re.compile(r"^call ([\w-]+)(?: +(\{.*\}))? *$", re.MULTILINE)
 _COMMON = frozenset({"about", "does", "have", "that", "this", "what", "when", "where", "which", "with", "your"})
 
 
-def default_answer(question: Question, request: Request, tokens: int) -> Answer:
+def default_answer(question: Question, request: Request, corrections: notes.Corrections, tokens: int) -> Answer:
     if request.forced_tool is not None and question.tools:
         return Answer(calls=(_example_call(request.forced_tool or question.tools[0], request),))
     wanted = [] if question.after_tool else _CALL.findall(question.text)
@@ -29,7 +29,7 @@ def default_answer(question: Question, request: Request, tokens: int) -> Answer:
         return Answer(f"This stands for a summary of {question.input_tokens:,} tokens.", tokens)
     if wanted:
         return _calls(wanted, () if request.no_tools else question.tools)
-    line = _closest_line(question.system, question.text) if "?" in question.text else None
+    line = _closest_line(question.system, corrections, question.text) if "?" in question.text else None
     return Answer(f"My prompt says {_quote(line)}" if line else f"You said {_quote(question.text)}", tokens)
 
 
@@ -65,10 +65,11 @@ def _example_call(name: str, request: Request) -> Call:
     return Call(name)
 
 
-def _closest_line(system: str, text: str) -> str | None:
+def _closest_line(system: str, corrections: notes.Corrections, text: str) -> str | None:
     """The line with most of the question's words. Of equals, the last: that is where memory is."""
     words = set(re.findall(r"\w{4,}", text[:400].lower())) - _COMMON
-    scores = {line: sum(word in line.lower() for word in words) for line in reversed(system[-20_000:].splitlines())}
+    lines = notes.apply(corrections, system[-20_000:].splitlines())
+    scores = {line: sum(word in line.lower() for word in words) for line in reversed(lines)}
     best = max(scores, key=scores.__getitem__, default="")
     return best if scores.get(best) else None
 

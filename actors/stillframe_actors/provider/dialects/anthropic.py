@@ -3,9 +3,10 @@
 from functools import partial
 
 import orjson
+from msgspec.structs import replace
 
 from ...values.context import Prompt
-from ...values.snapshot import ModelSpec, Snapshot
+from ...values.snapshot import ModelSpec, Snapshot, is_memory, memory_block
 from ...values.transcript import (
     AssistantMessage,
     File,
@@ -29,6 +30,9 @@ OTHER_MAX_TOKENS = 4096
 
 # Where each provider's own SDK puts the key. Compatible servers differ in which of two headers they read.
 _KEY_HEADERS = {"anthropic": ("x-api-key",), "bedrock": ("authorization",), "foundry": ("x-api-key", "api-key")}
+
+# The first version of each family that acts on a system message in mid-conversation. Sonnet 5 accepts and ignores one.
+_SYSTEM_MESSAGES_SINCE = {"opus": (4, 8), "sonnet": (5, 5), "haiku": (5, 5), "fable": (), "mythos": ()}
 
 
 def headers(key: str, model: ModelSpec) -> dict[str, str]:
@@ -64,6 +68,8 @@ def _default_limit(model: ModelSpec) -> int:
 
 def _message(model: ModelSpec, message: StoredMessage) -> bytes:
     match message:
+        case UserMessage() if any(item.leads for item in message.injected) and _takes_system_messages(model):
+            return _with_system_message(model, message)
         case UserMessage():
             content = [*map(_document, message.pdfs), *map(_image, message.images)]
             if text := body.user_text(message):
@@ -74,6 +80,21 @@ def _message(model: ModelSpec, message: StoredMessage) -> bytes:
             return orjson.dumps({"role": "assistant", "content": content})
         case ToolResults():
             return orjson.dumps({"role": "user", "content": [_result(result) for result in message.results]})
+
+
+def _takes_system_messages(model: ModelSpec) -> bool:
+    """Stored notes are sent by this rule, so it may change only for a new revision of `ModelSpec`."""
+    return model.server in ("anthropic", "simulator") and any(
+        family in model.claude and model.claude_version >= since for family, since in _SYSTEM_MESSAGES_SINCE.items()
+    )
+
+
+def _with_system_message(model: ModelSpec, message: UserMessage) -> bytes:
+    """Encode a user's message, and then its drift notes as a system message, which may only follow a user's."""
+    said = replace(message, injected=tuple(item for item in message.injected if not item.leads))
+    notes = (memory_block(n.key, n.text) if is_memory(n.key) else n.text for n in message.injected if n.leads)
+    system = {"role": "system", "content": [{"type": "text", "text": "\n\n".join(notes)}]}
+    return b",".join((_message(model, said), orjson.dumps(system)))
 
 
 def _image(image: Image) -> Json:

@@ -59,4 +59,4 @@ def _blocks(message: StoredMessage) -> int:
         return 1 + len(message.tool_calls) + sum(item.data.count('"type":') for item in message.opaque)
     if isinstance(message, ToolResults):  # in Chat Completions, images come apart from their result, with a label
         return len(message.results) + 2 * len(images_of(message))
-    return 1 + len(message.images) + len(message.pdfs)
+    return 1 + len(message.images) + len(message.pdfs) + any(item.leads for item in message.injected)
