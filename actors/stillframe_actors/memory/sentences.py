@@ -64,7 +64,7 @@ def _in_gap(sentence: str, word: str, gap: str, following: str) -> Boundary | No
             return Boundary(len(gap), len(gap), False)  # "Oslo.Has", but neither "main.py", "3.11" nor "U.S"
     if not sentence.strip():  # a bullet, or indentation
         return None
-    if "pause" in kinds:
+    if "pause" in kinds and not (gap == ";" and following.islower()):  # as in "charset=x;level=1"
         return Boundary(*_next_space(gap, kinds.index("pause")), False)
     if separator := _SEPARATOR.search(gap):
         return Boundary(*_next_space(gap, separator.end() - 1), False)
