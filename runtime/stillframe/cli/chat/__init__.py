@@ -61,7 +61,8 @@ def command(
     screen = Screen()
 
     async def chat(runtime: Runtime) -> int:
-        conversation = Conversation(runtime, place.profile, screen)
+        runtime.configure(place.profile, choice.config)
+        conversation = Conversation(runtime, place, flags, screen)
         if resume is None:
             await conversation.start(cwd or current_folder())
         else:
@@ -70,10 +71,10 @@ def command(
             return await converse(conversation, query)
         finally:
             if await conversation.leave():
-                note(f"To go on: {_resume_command(conversation.session.id, place, home, profile, flags)}")
+                note(f"To go on: {_resume_command(conversation.session.id, place, home, profile, conversation.flags)}")
 
     hooks = [Approver(screen, allow).hook(), screen.review_hook()]
-    status = run_in_home(place, chat, creates=True, config=choice.config, builtin_tools=WORKSPACE_TOOLS, hooks=hooks)
+    status = run_in_home(place, chat, creates=True, builtin_tools=WORKSPACE_TOOLS, hooks=hooks)
     raise click.exceptions.Exit(status)
 
 

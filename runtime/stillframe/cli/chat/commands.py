@@ -1,6 +1,7 @@
 """The slash commands. Each docstring is its line in /help."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Awaitable, Callable
 
@@ -9,14 +10,17 @@ from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.snapshot import MEMORY, SKILLS, USER
 
 from .. import memory as memory_files
-from ..output import say
+from ..output import count, one_line, say, table, when
 from ..timeline import show_totals
 from .conversation import Conversation, current_snapshot
+from .recap import introduce
+from .screen import DIFF_COLOURS
 
 EXITS = ("/exit", "/quit")
 
 _COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)  # a path such as /etc/hosts is not one
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_LISTED_SESSIONS = 15
+_YIELD_TO_SKILLS = ("attach", "model", "retry", "sessions", "undo")  # a skill with one of these names keeps it
 
 
 async def compress(chat: Conversation) -> None:
@@ -36,7 +40,7 @@ async def drift(chat: Conversation) -> None:
         told = "but the model has been told" if item.told else "and the model has not been told"
         say(f"{item.source} is stale, {told}", bold=True)
         for line in item.diff.split("\n"):
-            say(f"  {line}", fg=_DIFF_COLOURS.get(line[:1]))
+            say(f"  {line}", fg=DIFF_COLOURS.get(line[:1]))
     if not found:
         say("The snapshot matches every source.")
 
@@ -76,6 +80,39 @@ async def new(chat: Conversation) -> None:
     chat.screen.remark(f"New session {chat.session.id}.")
 
 
+async def model(chat: Conversation, name: str) -> None:
+    """Show the model, or go on with another: /model NAME, or /model PROVIDER NAME."""
+    if name:
+        first, _, rest = name.partition(" ")
+        await (chat.use_model(first, rest.strip()) if rest else chat.use_model(None, first))
+    spec = (await chat.snapshot()).model
+    say(one_line(f"The model is {spec.name} ({spec.provider})."))
+
+
+async def sessions(chat: Conversation, id: str) -> None:
+    """List the latest sessions, or go to one: /sessions ID, of which the first letters are enough."""
+    stored = await chat.runtime.sessions(profile=chat.profile)
+    if not id:
+        marks = {chat.session.id: "*"}
+        rows = [(marks.get(s.id, ""), s.id, f"{s.turns:,}", when(s.updated)) for s in stored[:_LISTED_SESSIONS]]
+        table(["", "ID", "Turns", "Changed"], rows)
+        return
+    matches = [s.id for s in stored if s.id == id] or [s.id for s in stored if s.id.startswith(id)]
+    if len(matches) != 1:
+        raise UsageError(f"{id!r} begins the IDs of {count(len(matches), 'session')}; /sessions lists them")
+    await chat.switch_to(matches[0])
+    await introduce(chat)
+
+
+async def attach(chat: Conversation, path: str) -> None:
+    """Send an image, a PDF or a text file with the next message: /attach PATH. With no path, take them off."""
+    if path:
+        await chat.attach(path)
+    else:
+        chat.attached = []
+    chat.screen.remark(f"{count(len(chat.attached), 'file')} will go with the next message.")
+
+
 async def help(chat: Conversation) -> None:
     """Show this list."""
     lines = {f"/{name}": command.__doc__ for name, command in COMMANDS.items()}
@@ -87,8 +124,9 @@ async def help(chat: Conversation) -> None:
         say(f"Skills: {' '.join(f'/{name}' for name in skills)}")
 
 
-COMMANDS: dict[str, Callable[[Conversation], Awaitable[None]]] = {
-    command.__name__: command for command in (compress, refresh, drift, prompt, memory, usage, new, help)
+COMMANDS: dict[str, Callable[..., Awaitable[None]]] = {
+    command.__name__: command
+    for command in (compress, refresh, drift, prompt, memory, usage, model, new, sessions, help)
 }
 
 
@@ -98,13 +136,16 @@ async def skill_names(chat: Conversation) -> list[str]:
 
 
 async def run(chat: Conversation, line: str) -> None:
-    """A command, or else a turn. A misspelt command is not sent to the model."""
+    """Run a command, or else take a turn. A misspelt command is not sent to the model."""
     if typed := _COMMAND.fullmatch(line.strip()):
         name, line = typed[1], line.strip()
-        if name in COMMANDS:
-            if typed[2]:
+        if name in COMMANDS and not (name in _YIELD_TO_SKILLS and await chat.has_skill(name)):
+            if len(inspect.signature(COMMANDS[name]).parameters) > 1:
+                await COMMANDS[name](chat, typed[2] or "")
+            elif typed[2]:
                 raise UsageError(f"/{name} takes nothing after it")
-            await COMMANDS[name](chat)
+            else:
+                await COMMANDS[name](chat)
             return
         if not await chat.has_skill(name):
             nearest = difflib.get_close_matches(name, [*COMMANDS, *await skill_names(chat)], n=1)

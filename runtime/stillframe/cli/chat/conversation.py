@@ -6,20 +6,26 @@ from stillframe_actors.messages import Compare, LoadSkill, Sources
 from stillframe_actors.ports.store import Dump
 from stillframe_actors.values.errors import SessionNotFoundError
 from stillframe_actors.values.snapshot import Snapshot
+from stillframe_actors.values.transcript import File, Image
 
+from ... import arguments
 from ...runtime import Runtime, system_of
 from ...session import Session
-from ..common import current_folder
+from ..common import Place, current_folder
+from ..models import Flags, choose
+from .attachments import read_attachment
 from .screen import Screen
 
 
 class Conversation:
     session: Session
 
-    def __init__(self, runtime: Runtime, profile: str | None, screen: Screen) -> None:
-        self.runtime, self.profile, self.screen = runtime, profile, screen
+    def __init__(self, runtime: Runtime, place: Place, flags: Flags, screen: Screen) -> None:
+        self.runtime, self.place, self.profile, self.screen = runtime, place, place.profile, screen
+        self.flags = flags  # as the command line gave them, or as /model has changed them since
+        self.attached: list[File | Image] = []  # for the next message
         self._system = system_of(runtime)
-        self._owner = self._system.profiles[profile]
+        self._owner = self._system.profiles[place.profile]
         self._started_here = False
         self.message_chars = self._system.peers.limits.message_chars
 
@@ -34,6 +40,7 @@ class Conversation:
                 raise SessionNotFoundError("there is no stored session to resume in this profile")
             session_id = stored[0].id
         self.session = await self.runtime.session(session_id, profile=self.profile, cwd=cwd, create=False)
+        self._started_here = False
         if model and model != (await self.snapshot()).model.name:  # the snapshot froze the old one
             self.screen.show(await self.session.refresh())
 
@@ -42,6 +49,27 @@ class Conversation:
         await self.start(cwd if cwd and await anyio.Path(cwd).is_dir() else current_folder())
         if unused:
             await old.delete()
+
+    async def switch_to(self, session_id: str) -> None:
+        old, unused = self.session, await self._unused()
+        if session_id != old.id:
+            await self.resume(session_id, None, self.flags.model)
+            if unused:
+                await old.delete()
+
+    async def use_model(self, provider: str | None, name: str) -> None:
+        """Go on with another model. Naming a provider drops the address and key that the command line gave."""
+        flags = Flags(provider, name) if provider else self.flags._replace(model=name)
+        choice = (await anyio.to_thread.run_sync(choose, self.place.folders, flags)).usable()
+        self.runtime.configure(self.profile, choice.config)
+        self.flags = flags
+        self.screen.show(await self.session.refresh())
+
+    async def attach(self, path: str) -> None:
+        cwd = (await self.dump()).setup.cwd or current_folder()
+        attached = [*self.attached, await anyio.to_thread.run_sync(read_attachment, path, cwd)]
+        arguments.user_message("", _images(attached), self.message_chars, _files(attached))  # refuse it now, if at all
+        self.attached = attached
 
     async def leave(self) -> bool:
         """Whether there is something to resume. A session in which nothing was said is not kept."""
@@ -57,7 +85,8 @@ class Conversation:
             return False
 
     async def send(self, text: str) -> None:
-        async with self.session.stream(text) as events:
+        attached, self.attached = self.attached, []
+        async with self.session.stream(text, images=_images(attached)) as events:
             async for event in events:
                 async with self.screen.floor:
                     self.screen.show(event)
@@ -74,6 +103,14 @@ class Conversation:
 
     async def has_skill(self, name: str) -> bool:
         return await self._system.assemblers(self._owner).ask(LoadSkill(name, self.session.id)) is not None
+
+
+def _images(attached: list[File | Image]) -> list[Image]:
+    return [item for item in attached if isinstance(item, Image)]
+
+
+def _files(attached: list[File | Image]) -> list[File]:
+    return [item for item in attached if isinstance(item, File)]
 
 
 def current_snapshot(dump: Dump) -> Snapshot:

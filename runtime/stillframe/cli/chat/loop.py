@@ -11,9 +11,10 @@ from prompt_toolkit.key_binding import KeyBindings
 
 from stillframe_actors.values.errors import StillframeError
 
-from ..output import count, note, one_line, say
+from ..output import note, one_line, say
 from . import commands
-from .conversation import Conversation, current_snapshot
+from .conversation import Conversation
+from .recap import introduce
 from .screen import Interrupted
 from .unattended import unattended_lines
 
@@ -75,16 +76,8 @@ async def _run(chat: Conversation, line: str) -> int:
     return status
 
 
-async def _greet(chat: Conversation) -> None:
-    dump = await chat.dump()
-    earlier = f", resumed after {count(dump.head.turns, 'turn')}" if dump.head.turns else ""
-    note(one_line(f"Session {chat.session.id}{earlier}, with {current_snapshot(dump).model.name}."))
-    note(one_line(f"Working in {dump.setup.cwd or 'no folder'}. /help lists the commands."))
-    chat.screen.show_notices((await chat.sources()).notices)
-
-
 async def _typed(chat: Conversation) -> AsyncIterator[str]:
-    await _greet(chat)
+    await introduce(chat)
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     words = [f"/{name}" for name in (*commands.COMMANDS, "exit", *await commands.skill_names(chat))]

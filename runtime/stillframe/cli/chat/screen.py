@@ -3,6 +3,7 @@
 import sys
 import termios
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import anyio
@@ -10,14 +11,20 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.application import in_terminal
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
+from rich.console import Console
 
 from stillframe_actors.values import events
 
 from ... import hooks
 from ..output import cache_outcome, cached, count, note, one_line, say, warn
 from ..timeline import stale
+from .keyboard import Keyboard
+from .live import LiveArea
+
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 _PREVIEW_CHARS = 100
+_OUTPUT_LINES = 4
 
 
 class Interrupted(Exception):
@@ -29,6 +36,9 @@ class Screen:
         self.interactive = sys.stdin.isatty() and sys.stderr.isatty()
         self.floor = anyio.Lock(fast_acquire=True)  # held while a question is open, so that nothing prints over it
         self.running: anyio.CancelScope | None = None  # what Ctrl-C cancels
+        console = Console()
+        self._area = LiveArea(console) if sys.stdout.isatty() and not console.is_dumb_terminal else None
+        self.keyboard = Keyboard(self._area.show_typed, self.interrupt) if self._area and self.interactive else None
         self._mid_line = False
         self._thinking = False
         self._known: set[events.Notice] = set()
@@ -41,9 +51,10 @@ class Screen:
     async def ask(self, question: str) -> str:
         """Keys that were pressed before the question appeared do not answer it."""
         editor = self.editor()
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        clear_typeahead(editor.input)
-        return await editor.prompt_async(question, handle_sigint=False)
+        with self.keyboard.paused() if self.keyboard else nullcontext():
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            clear_typeahead(editor.input)
+            return await editor.prompt_async(question, handle_sigint=False)
 
     def interrupt(self) -> None:
         if self.running:
@@ -51,6 +62,8 @@ class Screen:
 
     def show(self, event: events.Event) -> None:
         match event:
+            case events.TextDelta(text) if self._area:
+                self._area.add(text)
             case events.TextDelta(text) if text:
                 say(text, nl=False)
                 self._mid_line = not text.endswith("\n")
@@ -58,8 +71,13 @@ class Screen:
                 self.remark("Thinking…")
             case events.ToolStarted():
                 self.remark(f"· {one_line(f'{event.name} {event.arguments}', _PREVIEW_CHARS)}")
+            case events.ToolFinished(is_error=True) if self.interactive and "\n" in event.text:
+                self.remark(f"· {one_line(event.name)} failed:")
+                self._show_output(event.text)
             case events.ToolFinished(is_error=True):
                 self.remark(f"· {one_line(f'{event.name} failed: {event.text}', 2 * _PREVIEW_CHARS)}")
+            case events.ToolFinished() if self.interactive and event.name != "memory":
+                self._show_output(event.text)
             case events.Notice():
                 self.show_notices([event])
             case events.Rebuilt():
@@ -72,7 +90,17 @@ class Screen:
         self.end_line()
         note(text)
 
+    def show_typed(self, line: str, outcome: str) -> None:
+        """Print a line that was typed during a turn, above the part of the reply that is still arriving."""
+        if self._area:
+            self._area.erase()
+        say(f"> {line}", err=True)
+        note(f"  ({outcome})")
+
     def end_line(self) -> None:
+        """Finish the reply so far, so that something else can be printed."""
+        if self._area:
+            self._area.finish()
         if self._mid_line:
             self._mid_line = False
             say()
@@ -98,6 +126,13 @@ class Screen:
         while self._saved:
             self.remark(f"A review saved to {one_line(self._saved.pop(0))}")
 
+    def _show_output(self, text: str) -> None:
+        """Show how a tool's output begins, and its last line, which holds a command's exit code."""
+        lines = text.strip("\n").split("\n")
+        if len(lines) > _OUTPUT_LINES + 1:
+            lines[_OUTPUT_LINES - 1 : -1] = [f"… {len(lines) - _OUTPUT_LINES:,} more lines"]
+        self.remark("\n".join(f"  │ {one_line(line, _PREVIEW_CHARS)}" for line in lines))
+
     def _show_rebuild(self, rebuilt: events.Rebuilt) -> None:
         self.show_notices(rebuilt.notices)
         summarised = f"; {count(rebuilt.summarised_messages, 'message')} summarised" * bool(rebuilt.summarised_messages)
@@ -105,6 +140,7 @@ class Screen:
         self.remark(f"Rebuilt the snapshot ({rebuilt.trigger}). Changed: {changed}{summarised}.")
 
     def _show_outcome(self, reply: events.Reply) -> None:
+        self.end_line()
         if not reply.receipts:
             return
         facts, last = [f"cached tokens: {cached(reply.usage)}"], reply.receipts[-1]
