@@ -93,3 +93,21 @@ async def test_what_a_skill_says_of_its_folder_is_enough_to_run_its_script(start
         provider.script(calls(("terminal", {"command": f"sh {folder}/scripts/count.sh notes.txt"})))
         await session.send("Go on")
     assert provider.last.messages[-1]["content"].split() == ["3", "[Exit", "code", "0]"]
+
+
+async def test_a_snapshot_of_an_older_revision_is_not_stale_until_its_sources_change(
+    start, provider, home, project, monkeypatch
+):
+    write(home / "skills/pdf/SKILL.md", f"---\ndescription: {'word ' * 60}the-end\n---\nBody")
+    write(project / "CLAUDE.md", "root-rules")
+    write(project / "api/CLAUDE.md", "@more.md")
+    write(project / "api/more.md", "more-rules")
+    with monkeypatch.context() as older:
+        for module in ("values.settings", "assembler.actor"):
+            older.setattr(f"stillframe_actors.{module}.REVISION", 0)
+        async with start() as runtime:
+            await (await runtime.session("s", cwd=project / "api")).send("hello")
+    async with start({"context": {"on_drift": "rebuild"}}) as runtime:
+        session = await runtime.session("s")
+        assert (await session.send("again")).stale == [] and provider.last.extends(provider.requests[0])
+        assert set((await session.refresh()).changed) == {"skills", "../CLAUDE.md", "@more.md"}
