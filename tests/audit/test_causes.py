@@ -158,6 +158,27 @@ def test_conversations_that_open_alike_and_then_part_are_no_finding(audit):
     assert conversations(report)[2:] == [1, 2] * 3 and report["findings"] == []
 
 
+def test_copies_that_are_sent_at_once_are_told_from_an_eviction(audit):
+    unread = {"prompt_tokens": 2000, "prompt_tokens_details": {"cached_tokens": 0}}
+    for at, problem in [(0.01, "several times at once"), (30, "the provider did not read it")]:
+        assert problem in audit([chat(history(0), usage=unread), chat(history(0), at=at, usage=unread)])["answer"]
+
+
+def test_a_conversation_goes_on_after_a_side_branch(audit):
+    aside = [*history(2)[:-1], user("Give this conversation a title.")]
+    report = audit([claude(history(0)), claude(history(1)), claude(aside), claude(history(2), at=900)])
+    assert conversations(report) == [1] * 4
+    assert causes(report) == [FIRST, HIT, HIT, ("ttl_expired", None)]
+    assert report["requests"][3]["lost_tokens"] == report["requests"][1]["input_tokens"]
+
+
+def test_forks_that_both_go_on_become_two_conversations(audit):
+    trunk = [*history(1), assistant("Yes.")]
+    forks = [claude([*trunk, *history(turn, who)]) for turn in range(4) for who in ("Grace", "Edsger")]
+    report = audit([claude(history(1)), *forks])
+    assert conversations(report)[3:] == [2, 1] * 3 and causes(report)[1:] == [HIT] * 8
+
+
 def test_a_shared_prefix_needs_a_marker_and_a_recent_request(audit):
     def pair(at):
         return audit([claude(history(0), [block(handbook())]), claude(history(0, "Grace"), [block(handbook())], at)])

@@ -60,6 +60,7 @@ def test_bytes_pass_unchanged_as_they_come_and_no_key_is_kept(upstream, tmp_path
         (200, {"content-encoding": "gzip", "x-request-id": "r1"}, [packed]),
         (429, {"retry-after": "7"}, [b"slow down"]),
         (200, {"content-type": "text/event-stream"}, slowly()),
+        (200, {}, [b"{}"]),
         (200, {"content-length": "1000"}, [b"data: {}\n\n"]),
     ]
     systems = [f"{handbook()}", f"Use {KEY}.\n{handbook()}"]
@@ -75,6 +76,7 @@ def test_bytes_pass_unchanged_as_they_come_and_no_key_is_kept(upstream, tmp_path
         with client.stream("POST", CHAT, content=second) as response:
             chunks = response.iter_raw()
             assert next(chunks) == b"data: {}\n\n"
+            client.post(CHAT, json=chat(history(2), systems[1])["body"])  # it starts later, and ends earlier
             seen_first.set()
             assert b"".join(chunks).endswith(b"[DONE]\n\n")
         with pytest.raises(httpx.RemoteProtocolError):  # a reply that was cut must not look whole
@@ -89,6 +91,7 @@ def test_bytes_pass_unchanged_as_they_come_and_no_key_is_kept(upstream, tmp_path
     assert [(r["cause"], r["reported"]) for r in report["requests"]] == [
         ("first_request", True),
         ("system_changed", True),
+        (None, False),
         (None, False),
     ]
     assert report["requests"][1]["input_tokens"] == 2000 and "request 2 (conversation 1): system_" in audit.logged

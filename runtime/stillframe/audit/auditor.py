@@ -59,7 +59,7 @@ class Auditor:
         conversation, earlier = self.conversations.continued_by(prompt) or (None, None)
         # The earlier count is exact for the part that could be read, unless server-side tools made it a sum of several.
         known = (earlier.reported_tokens or 0) if earlier and reported else 0
-        if earlier and 0 < known <= bill.input and _extends(earlier.prompt, prompt):
+        if earlier and 0 < known <= bill.input and prompt.extends(earlier.prompt):
             scale = known / earlier.prompt.tokens
         reads = Reads(bill.read / scale, predicted.read, scale)
         if earlier:
@@ -104,10 +104,6 @@ def load_prices() -> None:
 def _price_list(name: str) -> tuple[ModelSpec, Any]:
     model = ModelSpec(name, "", "", "", None, None, cache_ttl="5m", extra_body="", server="")
     return model, prices.look_up(model)
-
-
-def _extends(old: Prompt, new: Prompt) -> bool:
-    return old.head == new.head and old.histories == new.histories[: len(old.histories)]
 
 
 def _with_more_read(bill: Bill, lost: int, prompt: Prompt) -> Bill:

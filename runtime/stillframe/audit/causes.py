@@ -28,6 +28,7 @@ Cause = Literal[
 
 NEGLIGIBLE_TOKENS = 64  # a hit may stop this far short, besides the part that does not fill a block
 
+_FIRST_TOKEN_SECONDS = 1  # a prefix cannot be read until the request that writes it begins to answer
 _CHANGED: dict[str, Cause] = {
     "settings": "settings_changed",
     "tools": "tools_changed",
@@ -74,7 +75,8 @@ def judge_next(earlier: Sent, prompt: Prompt, at: float, reads: Reads) -> Verdic
         return Verdict("evicted", reusable, mends.FIRST_IMAGE, earlier=earlier)
     if prompt.rules.cache != "blocks" and reads.predicted < reusable - NEGLIGIBLE_TOKENS:
         return Verdict("no_markers", reusable, mends.OUT_OF_REACH, None, _path_at(prompt, old.tokens), earlier)
-    return Verdict("evicted", reusable, mends.evicted(prompt), earlier=earlier)
+    at_once = old.extends(prompt) and at - earlier.at < _FIRST_TOKEN_SECONDS
+    return Verdict("evicted", reusable, mends.AT_ONCE if at_once else mends.evicted(prompt), earlier=earlier)
 
 
 def judge_first(neighbours: list[Sent], prompt: Prompt, at: float, reads: Reads) -> Verdict:

@@ -2,7 +2,8 @@
 
 Only the latest request of each conversation is kept. A new one continues the first of these that exists:
 
-1. a request that it repeats whole, or extends;
+1. a request that it repeats whole, or extends. That may be the one before the latest, if the latest was a side
+   branch, such as a summary or a message that was then edited;
 2. one whose history it extends, under other tools, another system prompt or other settings;
 3. the one with which it shares most messages, if earlier messages were edited or dropped.
 
@@ -14,6 +15,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .differences import common_characters, common_length
 from .prompts import Piece, Prompt, digests
@@ -21,6 +23,7 @@ from .prompts import Piece, Prompt, digests
 KEPT_BYTES = 64 * 2**20
 
 _CANDIDATES = 16  # the latest so many, where many conversations have something in common
+_OWN_HISTORY = 3  # fewer messages than this may be a greeting that many conversations share
 _REQUEST_BYTES = 3000  # what a request takes besides its pieces
 
 
@@ -33,12 +36,21 @@ class Sent(Struct, frozen=True):
     reported_tokens: int | None  # the provider's count of the prompt
 
 
+class _Extended(Struct, frozen=True):
+    """The size of the request that a conversation's latest one extends."""
+
+    messages: int
+    tokens: int
+    reported_tokens: int | None
+
+
 class Conversations:
     def __init__(self) -> None:
         self.count = 0
         self.forgotten = 0  # dropped for want of room while the provider may still have held them
         self._latest: OrderedDict[int, Sent] = OrderedDict()  # by conversation; least recent first
         self._holders: dict[Hashable, dict[int, None]] = {}  # the conversations that have each of `_keys`
+        self._extended: dict[int, _Extended] = {}
         self._bytes = 0
 
     def continued_by(self, prompt: Prompt) -> tuple[int, Sent] | None:
@@ -46,6 +58,8 @@ class Conversations:
         for history in reversed(prompt.histories or [0]):
             for conversation in self._holding((prompt.head, history)):
                 return conversation, self._latest[conversation]
+            for conversation in self._holding(("extended", prompt.head, history)):
+                return conversation, self._before_branch(conversation)
         for history in reversed(prompt.histories[:-1]):
             if candidates := list(self._holding(("history", history))):
                 return self._closest(candidates, prompt)
@@ -74,20 +88,31 @@ class Conversations:
         if conversation is None:
             conversation = self.count = self.count + 1
         else:
-            self._drop(conversation)
+            old = self._drop(conversation)
+            if _OWN_HISTORY <= len(old.prompt.messages) < len(sent.prompt.messages) and sent.prompt.extends(old.prompt):
+                self._extended[conversation] = _Extended(
+                    len(old.prompt.messages), old.prompt.tokens, old.reported_tokens
+                )
         self._latest[conversation] = sent
         self._bytes += _size(sent.prompt)
-        for key in _keys(sent.prompt):
+        for key in _keys(sent.prompt, self._extended.get(conversation)):
             self._holders.setdefault(key, {})[conversation] = None
         while self._bytes > KEPT_BYTES and len(self._latest) > 1:
             oldest = self._drop(next(iter(self._latest)))
             self.forgotten += oldest.prompt.lifetime is None or sent.at - oldest.at < oldest.prompt.lifetime
         return conversation
 
+    def _before_branch(self, conversation: int) -> Sent:
+        """The latest request, cut back to the one that it extends."""
+        sent, size = self._latest[conversation], self._extended[conversation]
+        messages, cut = sent.prompt.messages[: size.messages], len(sent.prompt.messages) - size.messages
+        prompt = replace(sent.prompt, messages=messages, paths=sent.prompt.paths[:-cut], tokens=size.tokens)
+        return Sent(sent.number, sent.at, prompt, size.reported_tokens)
+
     def _drop(self, conversation: int) -> Sent:
         sent = self._latest.pop(conversation)
         self._bytes -= _size(sent.prompt)
-        for key in _keys(sent.prompt):
+        for key in _keys(sent.prompt, self._extended.pop(conversation, None)):
             del self._holders[key][conversation]
             if not self._holders[key]:
                 del self._holders[key]
@@ -108,9 +133,10 @@ class Conversations:
         return (best := max(candidates, key=closeness)), self._latest[best]
 
 
-def _keys(prompt: Prompt) -> set[Hashable]:
+def _keys(prompt: Prompt, extended: _Extended | None) -> set[Hashable]:
     history = prompt.histories[-1] if prompt.messages else 0
-    return {prompt.model, prompt.head, (prompt.head, history), ("history", history), *digests(prompt.pieces)}
+    keys = {prompt.model, prompt.head, (prompt.head, history), ("history", history), *digests(prompt.pieces)}
+    return {*keys, ("extended", prompt.head, prompt.histories[extended.messages - 1])} if extended else keys
 
 
 def _size(prompt: Prompt) -> int:

@@ -16,6 +16,7 @@ from ..simulator import Simulator, SimulatorOptions
 from ..simulator.engine import MAX_BODY_BYTES
 from .auditor import load_prices
 from .keys import without_keys
+from .ordering import StartOrder
 from .prompts import dialect_at
 from .usage import usage_in
 
@@ -70,20 +71,29 @@ class Listener(Simulator):
     ) -> None:
         super().__init__(options)
         load_prices()
-        self._heard, self._answer_with = heard, upstream.handle if upstream else super().handle
+        self.simulated = False  # whether a simulator has answered, here or upstream
+        self._order, self._answer_with = StartOrder(heard), upstream.handle if upstream else super().handle
 
     async def handle(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes, purpose: str = ""
     ) -> WireResponse:
-        started = time.time()
-        response = await self._answer_with(method, path, headers, body)
-        if response.status != 200 or method != "POST" or not dialect_at(path):
+        if method != "POST" or not dialect_at(path):
+            return await self._answer_with(method, path, headers, body)
+        started, ticket = time.time(), self._order.start()
+        try:
+            response = await self._answer_with(method, path, headers, body)
+        except BaseException:
+            self._order.end(ticket)
+            raise
+        if response.status != 200:
+            self._order.end(ticket)
             return response
+        self.simulated |= "x-stillframe-simulator" in response.headers
 
         def finished(answer: bytes) -> None:
             fields = {"time": started, "path": path.partition("?")[0], "usage": _usage(response, answer)}
             one_line = without_keys(body, headers).replace(b"\n", b" ").replace(b"\r", b" ")
-            self._heard(msgspec.json.encode({**fields, "body": msgspec.Raw(one_line)}) + b"\n")
+            self._order.end(ticket, msgspec.json.encode({**fields, "body": msgspec.Raw(one_line)}) + b"\n")
 
         return WireResponse(response.status, response.headers, _copied(response.body, finished))
 

@@ -24,6 +24,10 @@ FIRST_IMAGE = Mend(
     "an image or a cited document entered or left the prompt, at which Claude drops its cached messages",
     "send it early in the conversation, and keep it in the history",
 )
+AT_ONCE = Mend(
+    "the same prompt is sent several times at once, before any of them has been cached",
+    "send one, and the others when it begins to answer",
+)
 OUT_OF_REACH = Mend(
     "no marker is within 20 blocks of where the previous request ended",
     "also put a marker on the block that was last in the previous request",

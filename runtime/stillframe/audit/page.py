@@ -1,10 +1,9 @@
-"""A report as one HTML file that loads nothing else."""
+"""A report as a page."""
 
 import heapq
 from collections.abc import Iterable
 
-import jinja2
-
+from ..page import render_html
 from . import text
 from .auditor import Audited
 from .report import Finding, Report
@@ -12,12 +11,6 @@ from .report import Finding, Report
 MOST_MISSES = 100
 
 _TEMPLATE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Stillframe cache audit</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 760px; margin: 2em auto;
   padding: 0 1em; overflow-wrap: anywhere }
@@ -58,7 +51,6 @@ in {{ text.counted(finding.requests, "request") }}</p>
 {%- if miss.where %} at <code>{{ miss.where }}</code>{% endif %}.
 Lost {{ text.loss(miss.lost_tokens, miss.lost_cost) }}.</p>
 {{ sides(miss) }}</li>{% endfor %}</ul>{% endif %}
-</html>
 """
 
 
@@ -73,16 +65,14 @@ def render_page(report: Report, requests: Iterable[Audited]) -> str:
             return (finding.lost_cost or 0) / totals.lost_cost
         return finding.lost_tokens / totals.lost_tokens
 
-    return (
-        jinja2.Environment(autoescape=True)
-        .from_string(_TEMPLATE)
-        .render(
-            report=report,
-            text=text,
-            share=share,
-            findings=report.findings(),
-            misses=sorted(costliest[:MOST_MISSES], key=lambda miss: miss.number),
-            cut=len(costliest) > MOST_MISSES,
-            most=MOST_MISSES,
-        )
+    return render_html(
+        "Stillframe cache audit",
+        _TEMPLATE,
+        report=report,
+        text=text,
+        share=share,
+        findings=report.findings(),
+        misses=sorted(costliest[:MOST_MISSES], key=lambda miss: miss.number),
+        cut=len(costliest) > MOST_MISSES,
+        most=MOST_MISSES,
     )

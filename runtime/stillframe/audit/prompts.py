@@ -82,6 +82,10 @@ class Prompt(Struct, frozen=True, kw_only=True, dict=True):
         """A digest of the history up to each message."""
         return list(accumulate(digests(self.messages), lambda before, digest: hash((before, digest))))
 
+    def extends(self, other: "Prompt") -> bool:
+        """Whether this is the other prompt, with any number of messages added."""
+        return self.head == other.head and self.histories[: len(other.histories)] == other.histories
+
 
 class _Tolerant:
     """Makes a dialect take what only the real provider can check, such as its signatures and newer kinds of block."""

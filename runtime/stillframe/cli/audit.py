@@ -89,8 +89,8 @@ def command(
             for number, line in lines(log):
                 audit(number, line)
         else:
-            report.simulated = upstream is None
-            anyio.run(_listen, audit, options, upstream, DEFAULT_PORT if port is None else port, save, as_json)
+            port = DEFAULT_PORT if port is None else port
+            report.simulated = anyio.run(_listen, audit, options, upstream, port, save, as_json)
         if not report.totals.requests:
             reasons = [*report.unreadable.named, *report.stored.named, *report.other_paths.named]
             raise UsageError("; ".join(["there is no request to audit", *reasons[:1]]))
@@ -100,7 +100,8 @@ def command(
     for warning in text.warnings(report):
         warn(warning)
     if report.unreadable.count:
-        raise UsageError(f"the report leaves out {text.counted(report.unreadable.count, report.unit)} with a mistake")
+        unread = text.counted(report.unreadable.count, report.unit)
+        raise UsageError(f"{unread} could not be read; the first is {report.unreadable.named[0].partition(':')[0]}")
     if max_waste is not None and report.totals.waste > max_waste:
         raise click.ClickException(f"{text.waste(report)} was lost, and --max-waste is {max_waste * 100:g}%")
 
@@ -120,7 +121,8 @@ async def _listen(
     port: int,
     save: Path | None,
     as_json: bool,
-) -> None:
+) -> bool:
+    """Audit what is heard until a signal comes. Returns whether a simulator gave the answers."""
     numbers = count(1)
     saved: IO[bytes] | None = None
 
@@ -139,7 +141,8 @@ async def _listen(
         signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         upstream = await stack.enter_async_context(aclosing(Upstream(url))) if url is not None else None
         files = stack.enter_context(ExitStack())
-        address = await stack.enter_async_context(serve(Listener(heard, options, upstream), port=port))
+        listener = Listener(heard, options, upstream)
+        address = await stack.enter_async_context(serve(listener, port=port))
         if save:
             saved = files.enter_context(_create(save))
         say(f"Auditing requests to {url or 'the simulator'} at {address}/v1", err=as_json)
@@ -147,6 +150,7 @@ async def _listen(
         note("Run your program, and then press Ctrl-C for the report.")
         await anext(signals)
     say(err=True)
+    return listener.simulated
 
 
 def _create(path: Path) -> IO[bytes]:
