@@ -106,9 +106,13 @@ def assert_cacheable(requests: Iterable[ModelRequest | Mapping[str, Any]], *, ma
     __tracebackhide__ = True  # pytest then points at the caller's line
 
     def entry(request: ModelRequest | Mapping[str, Any]) -> Mapping[str, Any]:
-        if isinstance(request, ModelRequest):
-            return {"time": 0, "path": "/v1/chat/completions", "body": orjson.loads(request.body)}
-        return request
+        if not isinstance(request, ModelRequest):
+            return request
+        body = orjson.loads(request.body)
+        # Claude's markers are left out only because the script speaks Chat Completions, so judge the prefix alone.
+        if "claude" in body["model"] and b'"cache_control":' not in request.body:
+            body["model"] = "scripted"
+        return {"time": 0, "path": "/v1/chat/completions", "body": body}
 
     assert_within((entry(each) for each in requests if getattr(each, "purpose", "turn") == "turn"), max_waste)
 

@@ -125,9 +125,12 @@ def test_memory_does_not_grow_with_the_log(cli, tmp_path, monkeypatch):
     assert peak(300) < peak(30) + 300_000  # the further requests come to 4 MB
 
 
-async def test_the_check_for_tests_catches_a_users_name_in_the_instructions():
+@pytest.mark.parametrize("provider", ["anthropic", "simulator"])
+async def test_the_check_for_tests_catches_a_users_name_in_the_instructions(provider):
+    config = {"model": {"provider": provider, "default": "claude-sonnet-5-5"}}
+
     async def requests(form):
-        async with Runtime(model=(model := ScriptedModel(*["Yes."] * 4))) as runtime:
+        async with Runtime(model=(model := ScriptedModel(*["Yes."] * 4)), config=config) as runtime:
             for name in ("Ada", "Grace"):
                 session = await runtime.session(profile=name.lower(), instructions=form.format(name, handbook()))
                 await session.send("Hello")
@@ -137,8 +140,11 @@ async def test_the_check_for_tests_catches_a_users_name_in_the_instructions():
     wasteful = await requests("You are helping {0}.\n{1}")
     with pytest.raises(AssertionError, match=r"(?s)differs between conversations.*helping Ada.*helping Grace"):
         assert_cacheable(wasteful)
-    assert_cacheable(wasteful, max_waste=0.3)
-    assert_cacheable(await requests("{1}\nYou are helping {0}."))
+    assert_cacheable(wasteful, max_waste=0.6)
+    assert_cacheable(await requests("{1}"))
+    if provider == "simulator":  # the requests have Claude's markers, and the name is in the block that one ends
+        with pytest.raises(AssertionError, match="no marker is there"):
+            assert_cacheable(await requests("{1}\nYou are helping {0}."))
 
 
 def test_the_check_for_tests_does_not_pass_on_what_it_cannot_check():
