@@ -15,7 +15,7 @@ from itertools import pairwise
 import anyio
 import h11
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stillframe import ProviderError, Runtime
@@ -302,6 +302,7 @@ event = st.tuples(
     st.sampled_from(["", " "]),
     cuts | st.none(),
 )
+@example([("", ["<a>"]), ("", ["<b>", "<c>"])], "\n", "", [19])
 def test_events_are_split_the_same_however_they_arrive(events, line_end, space, places):
     """Without places to cut at, each event arrives by itself."""
     texts = [fields + "".join(f"data:{space}{data}\n" for data in lines) + "\n" for fields, lines in events]

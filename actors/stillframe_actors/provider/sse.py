@@ -38,11 +38,12 @@ class EventSplitter:
                 elif line.isspace():
                     if data := b"\n".join(self._data):
                         events.append(data)
-                    self._data, self._size = [], len(rest)
+                    self._data, self._size = [], 0
                 elif line.startswith(_BOM_DATA):
                     self._data.append(line.removeprefix(_BOM_DATA).strip())
                 elif line.startswith(b"error:"):  # how older llama.cpp servers fail
                     self._data.append(b'{"error":%b}' % line[6:])
+            self._size = self._size or len(rest) + sum(len(data) + 1 for data in self._data)  # of the unfinished event
         if self._size > MAX_EVENT_BYTES:
             raise ProviderError(f"the provider sent a stream event over the limit of {MAX_EVENT_BYTES // 2**20} MiB")
         return events

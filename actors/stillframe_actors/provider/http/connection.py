@@ -11,11 +11,9 @@ class UnreachableError(OSError):
 
 
 class Connection(Protocol):
-    """Carries one request at a time, and connects at its first. Every fault is an OSError."""
+    """Carries one request at a time. Every fault is an OSError."""
 
-    async def post(
-        self, target: bytes, headers: Mapping[str, str], body: bytes, connect_seconds: float
-    ) -> WireResponse:
+    async def post(self, target: bytes, headers: Mapping[str, str], body: bytes) -> WireResponse:
         """Send a request, and return once the head of its response has come."""
 
     def is_reusable(self) -> bool:
@@ -23,3 +21,11 @@ class Connection(Protocol):
 
     async def aclose(self) -> None:
         """Close it at once, even in a cancelled task."""
+
+
+class Connector(Protocol):
+    async def connect(self, seconds: float) -> Connection:
+        """Give a new connection. If it cannot be made in time, this or its first request raises UnreachableError."""
+
+    async def aclose(self) -> None:
+        """Release what the connections shared."""

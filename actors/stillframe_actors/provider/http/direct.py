@@ -1,4 +1,4 @@
-"""A connection straight to the provider."""
+"""Connections straight to the provider."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -6,6 +6,7 @@ from contextlib import suppress
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
+from ...kernel import Pacer, Workers
 from ...ports.transport import PushingBody, WireResponse
 from .connection import UnreachableError
 from .parser import ResponseParser
@@ -13,50 +14,65 @@ from .poller import Poller
 from .route import Route
 from .stream import Stream
 
+MOST_CONNECTING = 256  # so few that none waits for the handshake thread until its timeout
+CONNECTS_PER_PASS = 8
 
-class Pollers:
-    """The two pollers of an endpoint. Each rests for so many seconds a socket, up to a limit."""
 
-    def __init__(self) -> None:
-        self.urgent = Poller(rest_for_each=25e-6, longest_rest=0.005)
-        self.patient = Poller(rest_for_each=250e-6, longest_rest=0.05)  # for replies whose tokens nobody waits for
+class DirectConnector:
+    """Makes an endpoint's connections, and has what they share."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._urgent = Poller(reads_a_second=4000, longest_period=0.03)
+        self._patient = Poller(reads_a_second=1000, longest_period=0.06)  # for replies whose tokens nobody waits for
+        self._places, self._pacer = anyio.Semaphore(MOST_CONNECTING), Pacer(CONNECTS_PER_PASS)
+        self._handshakes: Workers | None = None
+
+    async def connect(self, seconds: float) -> "DirectConnection":
+        async with self._places:
+            await self._pacer.wait()
+            try:
+                with anyio.fail_after(seconds):
+                    return DirectConnection(await self._open(), self._urgent, self._patient)
+            except TimeoutError:
+                raise UnreachableError(f"no answer within {seconds:g} s (model.connect_timeout)") from None
+            except (OSError, UnicodeError) as error:  # the second is for a name that DNS could not hold
+                raise UnreachableError from error
+
+    async def _open(self) -> Stream:
+        route = self._route
+        stream = await Stream.connect(route.host, route.port)
+        try:
+            if route.tls:
+                self._handshakes = self._handshakes or Workers("tls", 1)
+                await stream.start_tls(route.tls, route.host, self._urgent, self._handshakes)
+        except BaseException:
+            stream.socket.close()
+            raise
+        return stream
+
+    async def aclose(self) -> None:
+        if self._handshakes:
+            await self._handshakes.close(grace=1)
 
 
 class DirectConnection(PushingBody):
     """It is also the body of its latest response."""
 
-    _stream: Stream
-
-    def __init__(self, route: Route, pollers: Pollers) -> None:
-        self._route, self._pollers = route, pollers
+    def __init__(self, stream: Stream, urgent: Poller, patient: Poller) -> None:
+        self._stream, self._urgent, self._patient = stream, urgent, patient
         self._parser = ResponseParser()
-        self._connected = False
         self._unread = b""
 
-    async def post(
-        self, target: bytes, headers: Mapping[str, str], body: bytes, connect_seconds: float
-    ) -> WireResponse:
-        if not self._connected:
-            await self._connect(connect_seconds)
+    async def post(self, target: bytes, headers: Mapping[str, str], body: bytes) -> WireResponse:
         await checkpoint_if_cancelled()
         self._parser.expect()
         self._unread = b""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         with suppress(ConnectionError):  # a server that refuses a request may answer and close before it has all
             await self._stream.send(b"POST %b HTTP/1.1\r\n%b\r\n%b" % (target, lines.encode(), body))
-        await self._pollers.urgent.watch(self._stream.socket, self._read_head)
+        await self._urgent.watch(self._stream.socket, self._read_head)
         return WireResponse(self._parser.status, self._parser.headers, self)
-
-    async def _connect(self, seconds: float) -> None:
-        route = self._route
-        try:
-            with anyio.fail_after(seconds):
-                self._stream = await Stream.connect(route.host, route.port, route.tls, self._pollers.urgent)
-                self._connected = True
-        except TimeoutError:
-            raise UnreachableError(f"no answer within {seconds:g} s (model.connect_timeout)") from None
-        except (OSError, UnicodeError) as error:  # the second is for a name that DNS could not hold
-            raise UnreachableError from error
 
     async def push(self, take: Callable[[bytes], bool]) -> None:
         unread, self._unread = self._unread, b""
@@ -70,14 +86,14 @@ class DirectConnection(PushingBody):
             return self._over or urgent != was_urgent
 
         while not self._over:
-            poller = self._pollers.urgent if urgent else self._pollers.patient
+            poller = self._urgent if urgent else self._patient
             await poller.watch(self._stream.socket, on_readable)
         self._check_ending()
 
     async def __anext__(self) -> bytes:
         data, self._unread = self._unread, b""
         while not data and not self._over:
-            await self._pollers.urgent.watch(self._stream.socket, lambda: True)
+            await self._stream.readable(self._urgent)
             data = self._read()
         if not data:
             self._check_ending()
@@ -108,5 +124,4 @@ class DirectConnection(PushingBody):
             return False
 
     async def aclose(self) -> None:
-        if self._connected:
-            self._stream.socket.close()
+        self._stream.socket.close()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import anyio
 
-SHORTEST_REST_SECONDS = 0.001  # event loops keep time no more finely
+SHORTEST_PERIOD_SECONDS = 0.001  # event loops keep time no more finely
 
 
 class _Watch:
@@ -25,12 +25,15 @@ class _Watch:
 
 
 class Poller:
-    """With many sockets it rests between polls, so that each poll finds more to do. With few it never rests."""
+    """Reads at once, up to `reads_a_second`. Beyond that it rests between polls, so that each read finds more.
+
+    However many sockets have data, it begins a poll at least every `longest_period` seconds if the loop lets it.
+    """
 
     _selector: selectors.DefaultSelector  # open only while something is watched
 
-    def __init__(self, rest_for_each: float, longest_rest: float) -> None:
-        self._rest_for_each, self._longest_rest = rest_for_each, longest_rest
+    def __init__(self, reads_a_second: float, longest_period: float) -> None:
+        self._reads_a_second, self._longest_period = reads_a_second, longest_period
         self._watches: dict[_Watch, None] = {}  # an ordered set
         self._polling = False
 
@@ -57,19 +60,20 @@ class Poller:
             raise watch.error
 
     async def _poll_until_done(self, own: _Watch) -> None:
-        self._polling, busy = True, False
+        self._polling, period, began = True, 0.0, 0.0
         try:
             while not own.done:
-                if busy and (rest := len(self._watches) * self._rest_for_each) >= SHORTEST_REST_SECONDS:
-                    await anyio.sleep(min(rest, self._longest_rest))
+                if period >= SHORTEST_PERIOD_SECONDS:
+                    await anyio.sleep_until(began + period)
                 else:
                     await anyio.wait_readable(self._selector.fileno())
-                busy = self._poll()
+                began = anyio.current_time()
+                period = min(self._poll() / self._reads_a_second, self._longest_period)
         finally:
             self._polling = False
 
-    def _poll(self) -> bool:
-        """Serve the sockets that have data, and say whether there were any."""
+    def _poll(self) -> int:
+        """Serve the sockets that have data, and return how many there were."""
         for key, _ in (ready := self._selector.select(0)):
             watch: _Watch = key.data
             if not watch.done:
@@ -79,4 +83,4 @@ class Poller:
                     watch.done, watch.error = True, error
                 if watch.done and watch.wake:
                     watch.wake.set()
-        return bool(ready)
+        return len(ready)

@@ -1,4 +1,4 @@
-"""A connection through an HTTP, HTTPS or SOCKS proxy, by way of httpx.
+"""Connections through an HTTP, HTTPS or SOCKS proxy, by way of httpx.
 
 httpx's pool does work quadratic in its idle connections, so each connection here is a pool of one.
 """
@@ -17,24 +17,36 @@ from .route import Route
 _ONE = httpx.Limits(max_connections=1, keepalive_expiry=None)
 
 
-class ProxiedConnection:
+class ProxyConnector:
     def __init__(self, route: Route) -> None:
+        self._route = route
+
+    async def connect(self, seconds: float) -> "ProxiedConnection":
+        return ProxiedConnection(self._route, seconds)
+
+    async def aclose(self) -> None:
+        pass
+
+
+class ProxiedConnection:
+    """It connects at its first request."""
+
+    def __init__(self, route: Route, connect_seconds: float) -> None:
+        self._extensions = {"timeout": {"connect": connect_seconds}}  # the provider client times the rest
         self._url = route.url.copy_with(username=None, password=None)
         tls = route.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # without one, httpx would load certificates here
         self._transport = httpx.AsyncHTTPTransport(verify=tls, proxy=route.proxy, limits=_ONE)
         self._chunks: AsyncIterator[bytes] | None = None
         self._complete = False
 
-    async def post(
-        self, target: bytes, headers: Mapping[str, str], body: bytes, connect_seconds: float
-    ) -> WireResponse:
+    async def post(self, target: bytes, headers: Mapping[str, str], body: bytes) -> WireResponse:
         self._complete = False
         request = httpx.Request(
             "POST",
             self._url.copy_with(raw_path=target),
             headers=httpx.Headers(headers, encoding="utf-8"),
             content=body,
-            extensions={"timeout": {"connect": connect_seconds}},  # the provider client times the rest
+            extensions=self._extensions,
         )
         with _as_os_errors():
             response = await self._transport.handle_async_request(request)

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import SocketAttribute
 from anyio.lowlevel import checkpoint
 
+from ...kernel import Workers
 from .poller import Poller
 
 PIECE_BYTES = 64 * 1024  # the most that is read or written at once
@@ -26,33 +27,29 @@ class Stream:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
 
     @classmethod
-    async def connect(cls, host: str, port: int, tls: ssl.SSLContext | None, poller: Poller) -> Self:
+    async def connect(cls, host: str, port: int) -> Self:
         """Let anyio resolve the name and try its addresses, and then take over the socket that it connected."""
         connected = await anyio.connect_tcp(host, port)
         try:
-            stream = cls(socket.socket(fileno=os.dup(connected.extra(SocketAttribute.raw_socket).fileno())))
+            return cls(socket.socket(fileno=os.dup(connected.extra(SocketAttribute.raw_socket).fileno())))
         finally:
             with anyio.CancelScope(shield=True):
                 await connected.aclose()
-        try:
-            if tls:
-                await stream._shake_hands(tls, host, poller)
-        except BaseException:
-            stream.socket.close()
-            raise
-        return stream
 
-    async def _shake_hands(self, context: ssl.SSLContext, host: str, poller: Poller) -> None:
+    async def readable(self, poller: Poller) -> None:
+        await poller.watch(self.socket, lambda: True)
+
+    async def start_tls(self, context: ssl.SSLContext, host: str, poller: Poller, workers: Workers) -> None:
+        """Shake hands. Checking the server's certificate takes milliseconds, so that is done in a thread."""
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        while True:
-            try:
-                return self._tls.do_handshake()  # its last message leaves with the first request
-            except ssl.SSLWantReadError:
-                await self._write(self._outgoing.read())
-            await poller.watch(self.socket, lambda: True)
+        done = _advance(self._tls)
+        while not done:  # our last message leaves with the first request
+            await self._write(self._outgoing.read())
+            await self.readable(poller)
             self._incoming.write(self._read())
             if self.ended:
                 self._incoming.write_eof()
+            done = await workers.run(_advance, self._tls)
 
     async def send(self, data: bytes) -> None:
         for start in range(0, len(data), PIECE_BYTES):
@@ -94,3 +91,12 @@ class Stream:
                 data = data[self.socket.send(data) :]
             except BlockingIOError:
                 await anyio.wait_writable(self.socket)
+
+
+def _advance(tls: ssl.SSLObject) -> bool:
+    """Take a handshake as far as the bytes that have arrived allow, and say whether it is done."""
+    try:
+        tls.do_handshake()
+    except ssl.SSLWantReadError:
+        return False
+    return True

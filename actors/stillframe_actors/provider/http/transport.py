@@ -9,9 +9,9 @@ from contextlib import aclosing, asynccontextmanager
 from ...ports.transport import WireRequest, WireResponse
 from ...values.errors import ProviderError
 from .compression import decompressed
-from .connection import Connection, UnreachableError
-from .direct import DirectConnection, Pollers
-from .proxied import ProxiedConnection
+from .connection import Connection, Connector, UnreachableError
+from .direct import DirectConnector
+from .proxied import ProxyConnector
 from .route import Route
 
 KEEP_ALIVE_SECONDS = 60
@@ -24,8 +24,8 @@ _LINE_ENDS = re.compile(r"[\r\n\0]")
 class HttpTransport:
     def __init__(self, base_url: str) -> None:
         """This blocks while it loads certificates, so construct it in a thread."""
-        self._route = Route(base_url)
-        self._pollers = Pollers()
+        self._route = route = Route(base_url)
+        self._connector: Connector = ProxyConnector(route) if route.proxy else DirectConnector(route)
         self._idle: deque[tuple[float, Connection]] = deque()
         self._closed = False
 
@@ -56,8 +56,7 @@ class HttpTransport:
             except OSError:
                 if time.monotonic() - began > DEAD_WITHIN_SECONDS:
                     raise
-        route = self._route
-        connection = ProxiedConnection(route) if route.proxy else DirectConnection(route, self._pollers)
+        connection = await self._connector.connect(request.settings.connect_timeout)
         return connection, await self._send_on(connection, request)
 
     async def _send_on(self, connection: Connection, request: WireRequest) -> WireResponse:
@@ -65,8 +64,7 @@ class HttpTransport:
         try:
             if not _HEADER_NAMES.fullmatch("".join(headers)) or _LINE_ENDS.search("".join(headers.values())):
                 raise ProviderError("model.api_key or model.extra_headers holds a character that HTTP does not allow")
-            target = self._route.target(request.path)
-            return await connection.post(target, headers, request.body, request.settings.connect_timeout)
+            return await connection.post(self._route.target(request.path), headers, request.body)
         except BaseException:
             await connection.aclose()
             raise
@@ -96,3 +94,4 @@ class HttpTransport:
         self._closed = True
         while self._idle:
             await self._idle.pop()[1].aclose()
+        await self._connector.aclose()
