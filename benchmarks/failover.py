@@ -99,7 +99,8 @@ class Trial:
     async def moves(self, pattern):
         """Each time that a session changes owner, its epoch rises by one."""
         query = (
-            "SELECT coalesce(sum(epoch - 1), 0) FROM stillframe.sessions JOIN stillframe.names ON session = row_id "
+            "SELECT coalesce(sum(owner_epoch - 1), 0) FROM stillframe.sessions "
+            "JOIN stillframe.names ON session = row_id "
             "WHERE convert_from(body, 'UTF8')::json ->> 'id' LIKE %s"
         )
         return int((await anyio.to_thread.run_sync(postgres.sql, self.url, query, pattern))[0][0])

@@ -9,13 +9,14 @@ import stillframe
 
 EXPORTS = {
     "stillframe": """Runtime Session Memory Reply Usage Receipt Drift Message ToolCall Image SessionInfo ToolContext
+        ExternalTool PendingCall
         StillframeError ClosedError CompressionError ConfigError ContextOverflowError MemoryWriteError OverloadedError
         ProviderError SessionNotFoundError SourceError StoreError SupersededError ToolError TurnConflictError
         UsageError File OutputError""",
     "stillframe.events": """Event MemorySaved Notice ReasoningDelta Rebuilt RequestFinished TextDelta ToolFinished
-        ToolStarted TurnFinished""",
+        Reset ToolStarted TurnFinished""",
     "stillframe.hooks": """after_review approve_tool before_compression memory_provider pre_llm_call Approval
-        CompressionStart Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
+        CompressionStart Defer Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
     "stillframe.server": "create_app",
     "stillframe.simulator": "Answer Call Question Simulator SimulatorOptions serve",
     "stillframe.testing": "ManualClock ModelRequest ScriptedModel assert_cacheable call",
@@ -25,7 +26,7 @@ METHODS = {
     "Runtime": {
         "__init__": "home * config tools builtin_tools hooks model clock",
         "session": "id * profile cwd instructions create",
-        "sessions": "* profile",
+        "sessions": "* profile limit after",
         "memory": "profile",
         "configure": "profile config",
         "delete_profile": "profile",
@@ -33,7 +34,13 @@ METHODS = {
     "Session": {
         "send": "text * images deps turn_id",
         "stream": "text * images deps turn_id",
-        **dict.fromkeys(["cancel", "drift", "compress", "refresh", "history", "receipts", "delete"], ""),
+        "steer": "text * images deps",
+        "watch": "turn_id * after",
+        "resolve": "call_id * allow reason result deps",
+        "fork": "id * drop_turns",
+        "rewind": "turns",
+        **dict.fromkeys(["history", "receipts"], "* offset limit"),
+        **dict.fromkeys(["cancel", "pending", "drift", "compress", "refresh", "delete"], ""),
     },
     "Memory": {
         "entries": "target",

@@ -9,24 +9,26 @@
 Only the compressor sends `Rebuild`, and only `Rebuild` replaces a snapshot.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from .feed import Feed
 from .kernel import Request
 from .ports.profile import Profile, Target
 from .ports.store import Lease, Setup
 from .ports.tools import Toolset
 from .reentry import Caller
 from .values.caching import LastRequest
-from .values.context import Prompt, Trigger
+from .values.context import Frame, Prompt, Trigger
 from .values.drift import Drift
-from .values.events import Event, Notice, Rebuilt, Reply
+from .values.events import Notice, Rebuilt, Reply
 from .values.exchange import Completion, Exchange
+from .values.position import Ticket
+from .values.receipts import Purpose
 from .values.settings import Settings
 from .values.snapshot import Snapshot
-from .values.transcript import Injection, StoredMessage, UserMessage
+from .values.transcript import Image, Injection, StoredMessage, UserMessage
 
 # ── To a session ──────────────────────────────────────────────────────────────────────────────────────
 
@@ -40,14 +42,40 @@ class Open(Request[None], frozen=True):
     from_own_turn: bool = False  # a change could not land until the asker had returned
 
 
-class Send(Request[Reply], frozen=True):
-    """Take a turn, after those that are already waiting."""
+class Decision(Struct, frozen=True):
+    """The host's answer to a call that waits: a result, an approval or a refusal."""
 
-    message: UserMessage
+    call_id: str
+    allow: bool
+    reason: str = ""
+    result: str | None = None
+    images: tuple[Image, ...] = ()  # of the result
+
+
+class Send(Request[Reply], frozen=True):
+    """Take a turn, after those that are already waiting. A decision takes up the turn that its call paused."""
+
+    input: UserMessage | Decision
     deps: Any
-    turn_id: str | None
-    emit: Callable[[Event], None] | None
+    ticket: Ticket | None
+    feed: Feed  # takes the turn's events
+    streamed: bool  # the caller shows the text as it comes, so none can be taken back
     callers: tuple[Caller, ...]  # the turns whose tools are waiting for this one
+    steer: bool = False  # join the running turn instead, if there is one
+
+
+class Watch(Request[None], frozen=True):
+    """Fill `feed` with the events of this turn, or else of the running or the next one, until its reader ends it."""
+
+    turn_id: str | None
+    feed: Feed
+
+
+class Fork(Request[None], frozen=True):
+    """Copy the conversation to a new session, without its last turns."""
+
+    session_id: str
+    drop_turns: int
 
 
 class Cancel(Request[bool], frozen=True):
@@ -76,12 +104,24 @@ class Inspect(Request[View], frozen=True):
     """From the compressor: own the session, and show what a rebuild would start from."""
 
     may_store: bool = True  # False moves the session off the disk first, since a summary is conversation too
+    between_turns: bool = False  # refuse, and claim nothing, if any process is at a turn
 
 
 class Review(Request[None], frozen=True):
     """From the compressor: these turns are about to leave the context, so save what should last."""
 
     view: View
+
+
+class Restore(Struct, frozen=True):
+    """An earlier point of the conversation, for a rebuild to go back to."""
+
+    frame: Frame  # the one that was in force there
+    tail: tuple[StoredMessage, ...]  # the messages from its cut to that point
+    first_dropped: int
+    dropped: tuple[StoredMessage, ...]
+    base_end: int  # the number of the next message when this was planned
+    last: LastRequest | None
 
 
 class Rebuild(Request[Rebuilt | None], frozen=True):
@@ -94,9 +134,10 @@ class Rebuild(Request[Rebuilt | None], frozen=True):
     lead: tuple[Injection, ...]
     trigger: Trigger
     began: float
+    restore: Restore | None = None
 
 
-SessionMessage = Open | Send | Cancel | CheckDrift | Delete | Inspect | Review | Rebuild
+SessionMessage = Open | Send | Watch | Fork | Cancel | CheckDrift | Delete | Inspect | Review | Rebuild
 
 # ── To a profile's prompt assembler ───────────────────────────────────────────────────────────────────
 
@@ -135,6 +176,7 @@ class LoadSkill(Request[Injection | None], frozen=True):
     name: str
     session_id: str
     file_path: str | None = None
+    cwd: str | None = None
 
 
 class FindRules(Request[list[Injection | Notice]], frozen=True):
@@ -197,17 +239,26 @@ class Compress(Request[Rebuilt], frozen=True):
     pressure: int = 0  # how many times this request has already overflowed; each keeps less
 
 
-CompressorMessage = Refresh | Compress
+class Rewind(Request[Rebuilt], frozen=True):
+    """Drop the last turns, and rebuild the context as it was before them."""
+
+    profile: Profile
+    session_id: str
+    turns: int
+
+
+CompressorMessage = Refresh | Compress | Rewind
 
 # ── To an endpoint's provider client ──────────────────────────────────────────────────────────────────
 
 
 class Complete(Request[Completion], frozen=True):
-    """Ask the model. Tokens and attempts go to `exchange` as they happen."""
+    """Ask the model. Tokens and ended attempts are sent to `exchange` as they happen."""
 
     prompt: Prompt
     settings: Settings  # live: the key, headers, timeouts and retries
     profile: str  # for fair admission
+    purpose: Purpose
     exchange: Exchange
 
 

@@ -15,7 +15,7 @@ from .ports.transport import Endpoint
 from .values.context import Context, Prompt, Trigger
 from .values.errors import ConfigError
 from .values.events import Event, RequestFinished
-from .values.exchange import Completion, Exchange
+from .values.exchange import Attempt, Completion, Exchange, SilentExchange, receipt_of
 from .values.receipts import Purpose
 from .values.settings import Limits, Settings
 from .values.snapshot import POLICY
@@ -40,26 +40,40 @@ class Peers:
         for observer in self.observers:
             observer(session, event)
 
-    async def complete(self, prompt: Prompt, settings: Settings, profile: Profile, exchange: Exchange) -> Completion:
+    async def complete(
+        self, purpose: Purpose, prompt: Prompt, settings: Settings, profile: Profile, exchange: Exchange
+    ) -> Completion:
+        """Ask the model. Every request passes through here, whatever it is for."""
         if settings.loaded.model_problem:
             raise ConfigError(settings.loaded.model_problem)
-        return await self.provider(Endpoint.of(settings.model)).ask(Complete(prompt, settings, profile.key, exchange))
+        request = Complete(prompt, settings, profile.key, purpose, exchange)
+        return await self.provider(Endpoint.of(settings.model)).ask(request)
 
     async def ask_aside(
         self, purpose: Purpose, prompt: Prompt, view: View, settings: Settings, profile: Profile, session_id: str
     ) -> Completion:
-        """A side branch: it leaves receipts with the session, and nothing in its history."""
-        exchange = Exchange(purpose)
-        on_prefix = prompt.context is view.prompt.context
+        """Ask on a side branch, which leaves receipts with the session and nothing in its history."""
+        exchange, context = SilentExchange(), view.prompt.context
+        on_prefix = prompt.context is context
         try:
-            return await self.complete(prompt, settings, profile, exchange)
+            return await self.complete(purpose, prompt, settings, profile, exchange)
         finally:
-            sent = Sent(prompt.end if on_prefix else None, prompt.extra)
-            receipts = exchange.receipts(view.prompt.context, view.last if on_prefix else None)
+            last = view.last if on_prefix else None
+            logged = [
+                LoggedRequest(receipt_of(attempt, purpose, prompt, context, last), sent_by(attempt, prompt, on_prefix))
+                for attempt in exchange.attempts
+            ]
             with anyio.CancelScope(shield=True):
-                await self.stores.choose(view.lease.durable).log(view.lease, [LoggedRequest(r, sent) for r in receipts])
-            for receipt in receipts:
-                self.observe(SessionKey(profile.key, session_id), RequestFinished(receipt))
+                await self.stores.choose(view.lease.durable).log(view.lease, logged)
+            for request in logged:
+                self.observe(SessionKey(profile.key, session_id), RequestFinished(request.receipt))
+
+
+def sent_by(attempt: Attempt, prompt: Prompt, on_prefix: bool = True) -> Sent:
+    """What an attempt carried, in the form from which it can be made again."""
+    return Sent(
+        prompt.end if on_prefix else None, (*prompt.extra, attempt.resumed) if attempt.resumed else prompt.extra
+    )
 
 
 def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
@@ -67,7 +81,9 @@ def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
     snapshot = context.snapshot
     if (snapshot.has_memory or POLICY in context.told) and not settings.memory.memory_enabled:
         return "memory_off"
-    frozen, live = snapshot.model, settings.model_spec
+    frozen, live = snapshot.model, settings.model_spec_for(snapshot.model)
     if frozen.endpoint != live.endpoint or frozen.dialect != live.dialect or (live.name and not frozen.name):
+        return "endpoint"
+    if live.provider == "local" and frozen.name != live.name:  # its server runs the new file, whatever is asked
         return "endpoint"
     return None

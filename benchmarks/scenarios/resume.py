@@ -64,8 +64,10 @@ def _copy_turns(path):
             CREATE TEMP TABLE copies AS SELECT row_id AS copy, {top} + row_id * (SELECT max(slot) FROM s) AS shift
                 FROM sessions WHERE row_id NOT IN (SELECT session FROM m) ORDER BY row_id;
             INSERT INTO slots SELECT slot + shift, body FROM copies CROSS JOIN s;
-            INSERT INTO messages_slots SELECT copy, number, bytes, slot + shift FROM copies CROSS JOIN m;
-            INSERT INTO requests_slots SELECT NULL, copy, bytes, slot + shift FROM copies CROSS JOIN r;
+            INSERT INTO messages_slots SELECT copy, number, place, bytes, slot + shift FROM copies CROSS JOIN m;
+            INSERT INTO requests_slots SELECT NULL, copy, number, unsent, bytes, slot + shift
+                FROM copies CROSS JOIN r;
+            UPDATE sessions SET requests = (SELECT count(*) FROM r);
             COMMIT;
             PRAGMA journal_mode = WAL;
         """)

@@ -21,13 +21,14 @@ from stillframe_actors.values.errors import (
     TurnConflictError,
     UsageError,
 )
-from stillframe_actors.values.events import Reply
+from stillframe_actors.values.events import PendingCall, Reply
 from stillframe_actors.values.receipts import Receipt, Usage
 from stillframe_actors.values.transcript import File, Image, Message, ToolCall
 
 from .memory import Memory
 from .runtime import Runtime
 from .session import Session
+from .tools.external import ExternalTool
 
 __all__ = [
     "ClosedError",
@@ -35,6 +36,7 @@ __all__ = [
     "ConfigError",
     "ContextOverflowError",
     "Drift",
+    "ExternalTool",
     "File",
     "Image",
     "Memory",
@@ -42,6 +44,7 @@ __all__ = [
     "Message",
     "OutputError",
     "OverloadedError",
+    "PendingCall",
     "ProviderError",
     "Receipt",
     "Reply",

@@ -11,6 +11,7 @@ from stillframe_actors.values.transcript import PDF, File, Image, UserMessage
 
 T = TypeVar("T")
 
+
 ID_CHARS = 256
 IMAGE_BYTES = 20 * 1024 * 1024
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -32,6 +33,19 @@ def text(value: str, name: str, limit: int) -> str:
     if len(value) > limit:
         raise UsageError(f"{name} has {len(value):,} characters; the limit is {limit:,} (limits.message_chars)")
     return clean(value)
+
+
+def count(value: int, name: str, least: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return value
+
+
+def span(offset: int, limit: int | None) -> tuple[int, int | None]:
+    """The bounds of a page."""
+    if not isinstance(offset, int) or isinstance(offset, bool):
+        raise UsageError(f"offset must be a whole number, not {offset!r}")
+    return offset, None if limit is None else count(limit, "limit", least=0)
 
 
 def items(values: Iterable[T], name: str) -> tuple[T, ...]:

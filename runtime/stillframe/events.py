@@ -1,4 +1,4 @@
-"""The events of `Session.stream()`. More kinds may be added, so ignore those that you do not know."""
+"""The events of `Session.stream()` and `watch()`. More kinds may be added, so ignore those that you do not know."""
 
 from stillframe_actors.values.events import (
     Event,
@@ -7,6 +7,7 @@ from stillframe_actors.values.events import (
     ReasoningDelta,
     Rebuilt,
     RequestFinished,
+    Reset,
     TextDelta,
     ToolFinished,
     ToolStarted,
@@ -20,6 +21,7 @@ __all__ = [
     "ReasoningDelta",
     "Rebuilt",
     "RequestFinished",
+    "Reset",
     "TextDelta",
     "ToolFinished",
     "ToolStarted",

@@ -12,6 +12,7 @@ from typing import Any
 from stillframe_actors.ports.hooks import (
     Approval,
     CompressionStart,
+    Defer,
     Hook,
     HookPoint,
     Inject,
@@ -25,6 +26,7 @@ from stillframe_actors.values.errors import UsageError
 __all__ = [
     "Approval",
     "CompressionStart",
+    "Defer",
     "Hook",
     "Inject",
     "MemoryQuery",
@@ -44,8 +46,8 @@ def pre_llm_call(function: Callable[[TurnStart], Awaitable[Inject | None]]) -> H
     return _hook("pre_llm_call", function)
 
 
-def approve_tool(function: Callable[[ToolRequest], Awaitable[Approval | None]]) -> Hook:
-    """Runs before each tool call. None has no opinion; a refusal or a failure stops the call."""
+def approve_tool(function: Callable[[ToolRequest], Awaitable[Approval | Defer | None]]) -> Hook:
+    """Runs before each tool call. None has no opinion, `Defer` pauses the turn, and a refusal or failure stops it."""
     return _hook("approve_tool", function)
 
 

@@ -1,7 +1,6 @@
 """`Runtime`: the entry point for a program that embeds agents."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -18,8 +17,9 @@ from stillframe_actors.values.errors import ClosedError, UsageError
 
 from . import arguments
 from .memory import Memory
-from .session import Session
+from .session import Session, new_id
 from .system import Options, System, start
+from .tools.external import ExternalTool
 
 
 class Runtime:
@@ -28,7 +28,7 @@ class Runtime:
     Args:
         home: The folder with config.yaml, memory and sessions. Without one, no file is touched.
         config: Overlays config.yaml, key by key.
-        tools: Typed functions, sync or async, that the model may call.
+        tools: Typed functions, sync or async, that the model may call, and `ExternalTool`s.
         builtin_tools: Which of the file and shell tools to offer to sessions that have a `cwd`.
         hooks: Functions marked with the decorators of `stillframe.hooks`.
         model: A `stillframe.testing.ScriptedModel`, in place of the configured provider.
@@ -40,7 +40,7 @@ class Runtime:
         home: str | os.PathLike[str] | None = None,
         *,
         config: Mapping[str, Any] | None = None,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable[Callable[..., Any] | ExternalTool] = (),
         builtin_tools: Iterable[str] = (),
         hooks: Iterable[Hook] = (),
         model: Transport | None = None,
@@ -98,7 +98,7 @@ class Runtime:
         system = system_of(self)
         if id is None and not create:
             raise UsageError("create=False needs the ID of the session to resume")
-        session_id = secrets.token_hex(8) if id is None else arguments.identifier(id, "the session ID")
+        session_id = new_id(id)
         if instructions is not None:
             instructions = arguments.text(instructions, "instructions", system.peers.limits.message_chars)
         folder = None if cwd is None else await system.source_cache.workers.run(arguments.folder, cwd)
@@ -107,12 +107,16 @@ class Runtime:
         await system.sessions((owner, session_id)).ask(message)
         return Session(system, owner, session_id)
 
-    async def sessions(self, *, profile: str | None = None) -> list[SessionInfo]:
-        """A profile's sessions, the most recently changed first."""
+    async def sessions(
+        self, *, profile: str | None = None, limit: int | None = None, after: SessionInfo | None = None
+    ) -> list[SessionInfo]:
+        """A profile's sessions, the most recently changed first. For the next page, give the last one as `after`."""
         system = system_of(self)
-        key = system.profiles[profile].key
-        found = {info.id: info for store in reversed(system.peers.stores.all) for info in await store.sessions(key)}
-        return sorted(found.values(), key=lambda info: (-info.updated, info.id))
+        if after is not None and not isinstance(after, SessionInfo):
+            raise UsageError(f"after must be a SessionInfo from an earlier page, not {type(after).__name__}")
+        limit = None if limit is None else arguments.count(limit, "limit", least=0)
+        start = (after.updated, after.id) if after else None
+        return (await system.peers.stores.sessions(system.profiles[profile].key, limit, start)).items
 
     def memory(self, profile: str | None = None) -> Memory:
         system = system_of(self)

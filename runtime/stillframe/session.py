@@ -1,25 +1,34 @@
 """`Session`: a handle on one conversation. It is only an address, so it is cheap to keep or to drop."""
 
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+import secrets
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Self
 
-import anyio
-
+from stillframe_actors.feed import Events, Feed
 from stillframe_actors.kernel import Promise
-from stillframe_actors.messages import Cancel, CheckDrift, Compress, Delete, Refresh, Send
+from stillframe_actors.messages import (
+    Cancel,
+    CheckDrift,
+    Compress,
+    Decision,
+    Delete,
+    Fork,
+    Refresh,
+    Rewind,
+    Send,
+    Watch,
+)
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.reentry import check_reentry
 from stillframe_actors.values.drift import Drift
-from stillframe_actors.values.events import Event, ReasoningDelta, Rebuilt, Reply, TextDelta
+from stillframe_actors.values.events import PendingCall, Rebuilt, Reply
+from stillframe_actors.values.position import Ticket, correction_ticket, decision_ticket
 from stillframe_actors.values.receipts import Receipt
-from stillframe_actors.values.transcript import Image, Message, as_history
+from stillframe_actors.values.transcript import Image, Message, UserMessage, message_digest
 
 from . import arguments
 from .system import System
-
-BACKLOG = 256
+from .tools.decisions import OMITTED, read_decision
 
 
 class Session:
@@ -46,31 +55,100 @@ class Session:
         `deps` reaches this turn's tools and hooks, and is never stored or sent. Sending again with the same
         `turn_id` returns that turn instead of taking another. Cancelling the call cancels the turn.
         """
-        return await self._actor.ask(self._turn(text, images, deps, turn_id, None))
+        return await self._actor.ask(self._turn("send", self._message(text, images), deps, turn_id))
 
     @asynccontextmanager
     async def stream(
         self, text: str, *, images: Iterable[Image] = (), deps: object = None, turn_id: str | None = None
-    ) -> AsyncIterator[AsyncIterator[Event]]:
+    ) -> AsyncIterator[Events]:
         """Like `send`, as events that end with `TurnFinished` or an error. Leaving early cancels the turn."""
-        feed = _Feed()
-        turn = await self._actor.post(self._turn(text, images, deps, turn_id, feed.put))
+        turn, events = await start_turn(self, self._message(text, images), deps, turn_id, streamed=True)
         try:
-            yield feed.of(turn)
+            yield events
         finally:
             await turn.abandon()
 
+    async def steer(self, text: str, *, images: Iterable[Image] = (), deps: object = None) -> Reply:
+        """Add a message to the running turn, in any process, and return that turn's reply.
+
+        It joins after the turn's next tool results or its current message. With no turn running, or if that turn ends
+        before it can join, this is `send`, and only then is `deps` used.
+        """
+        return await self._actor.ask(self._turn("steer", self._message(text, images), deps))
+
+    @asynccontextmanager
+    async def watch(self, turn_id: str | None = None, *, after: str | None = None) -> AsyncIterator[Events]:
+        """Give the events of the running turn from its start, or else of the next turn. Leaving cancels nothing.
+
+        With `turn_id`, they are those of that turn, running or ended. A turn in another process gives what it has
+        committed. `after` is the `last_id` of an earlier reader, and skips what that has read; where that cannot be
+        done, the first event is `Reset`.
+        """
+        turn_id = None if turn_id is None else arguments.identifier(turn_id, "turn_id")
+        after = None if after is None else arguments.identifier(after, "after")
+        feed = Feed()
+        try:
+            await self._actor.ask(Watch(turn_id, feed))
+            yield Events(feed, after)
+        finally:
+            feed.end()
+
+    async def pending(self) -> list[PendingCall]:
+        """The tool calls that wait for `resolve`, oldest first."""
+        standing = await self._system.read(self._profile, self._id, lambda store, key: store.standing(key))
+        return standing.position.pending
+
+    async def resolve(
+        self,
+        call_id: str,
+        *,
+        allow: bool | None = None,
+        reason: str = "",
+        result: object = OMITTED,
+        deps: object = None,
+    ) -> Reply:
+        """Answer a waiting call, from any process, and return the reply of the turn that goes on.
+
+        Give `allow=True` to run it, `allow=False` and a `reason` to refuse it, or the `result` of an external tool.
+        The call runs once: the same answer again returns the same reply, and another raises TurnConflictError.
+        """
+        return await self._actor.ask(self._turn("resolve", read_decision(call_id, allow, reason, result), deps))
+
+    def _message(self, text: str, images: Iterable[Image]) -> UserMessage:
+        return arguments.user_message(text, images, self._system.peers.limits.message_chars)
+
     def _turn(
         self,
-        text: str,
-        images: Iterable[Image],
+        method: str,
+        given: UserMessage | Decision,
         deps: object,
-        turn_id: str | None,
-        emit: Callable[[Event], None] | None,
+        turn_id: str | None = None,
+        streamed: bool = False,
     ) -> Send:
-        message = arguments.user_message(text, images, self._system.peers.limits.message_chars)
-        turn_id = None if turn_id is None else arguments.identifier(turn_id, "turn_id")
-        return Send(message, deps, turn_id, emit, check_reentry(self._profile, self._id, "send"))
+        ticket = None
+        if isinstance(given, Decision):
+            ticket = decision_ticket(given)
+        elif method == "steer":
+            ticket = correction_ticket()
+        elif turn_id is not None:
+            ticket = Ticket(arguments.identifier(turn_id, "turn_id"), message_digest(given))
+        callers = check_reentry(self._profile, self._id, method)
+        return Send(given, deps, ticket, Feed(), streamed, callers, steer=method == "steer")
+
+    async def fork(self, id: str | None = None, *, drop_turns: int = 0) -> "Session":
+        """Copy the conversation, without its last `drop_turns` turns, to a new session that reads the same cache.
+
+        With no ID, a random one is made. A turn that is still running is left out, and is not counted.
+        """
+        session_id = new_id(id)
+        await self._actor.ask(Fork(session_id, arguments.count(drop_turns, "drop_turns", least=0)))
+        return Session(self._system, self._profile, session_id)
+
+    async def rewind(self, turns: int = 1) -> Rebuilt:
+        """Drop the last turns, and go on from the context as it was before them. What their tools did stays done."""
+        check_reentry(self._profile, self._id, "rewind")
+        rewind = Rewind(self._profile, self._id, arguments.count(turns, "turns", least=1))
+        return await self._system.peers.compressor.ask(rewind)
 
     async def cancel(self) -> bool:
         """Interrupt the running turn, whose `send` then returns an interrupted reply. False if none was running."""
@@ -90,13 +168,19 @@ class Session:
         check_reentry(self._profile, self._id, "refresh")
         return await self._system.peers.compressor.ask(Refresh(self._profile, self._id))
 
-    async def history(self) -> list[Message]:
-        """The whole conversation, summarised turns included, without the text that Stillframe injected."""
-        return list(as_history((await self._system.dump(self._profile, self._id)).messages))
+    async def history(self, *, offset: int = 0, limit: int | None = None) -> list[Message]:
+        """The conversation, summarised turns included, without rewound turns or the text that Stillframe injected.
 
-    async def receipts(self) -> list[Receipt]:
-        """One for each request to the model, summaries, reviews and retries included."""
-        return [request.receipt for request in (await self._system.dump(self._profile, self._id)).requests]
+        `offset` and `limit` give a page of it. A negative offset counts from the end.
+        """
+        span = arguments.span(offset, limit)
+        return (await self._system.read(self._profile, self._id, lambda store, key: store.history(key, *span))).items
+
+    async def receipts(self, *, offset: int = 0, limit: int | None = None) -> list[Receipt]:
+        """One for each request to the model, summaries, reviews and retries included. It is paged as `history` is."""
+        span = arguments.span(offset, limit)
+        page = await self._system.read(self._profile, self._id, lambda store, key: store.requests(key, *span))
+        return [request.receipt for request in page.items]
 
     async def delete(self) -> None:
         """Erase the session, interrupting its running and waiting turns. What it wrote to memory stays."""
@@ -104,41 +188,16 @@ class Session:
         await self._actor.ask(Delete())
 
 
-class _Feed:
-    """Holds a turn's events for their reader. The turn never waits: a slow reader gets its text in larger pieces."""
+def new_id(given: str | None) -> str:
+    """A checked session ID, or a random one."""
+    return secrets.token_hex(8) if given is None else arguments.identifier(given, "the session ID")
 
-    _turn: Promise[Reply]
 
-    def __init__(self) -> None:
-        self._events: deque[Event] = deque()
-        self._arrival: anyio.Event | None = None
-
-    def of(self, turn: Promise[Reply]) -> Self:
-        self._turn, turn.on_done = turn, self._wake
-        return self
-
-    def put(self, event: Event) -> None:
-        if len(self._events) >= BACKLOG and isinstance(event, TextDelta | ReasoningDelta):
-            last = self._events[-1]
-            if isinstance(last, type(event)) and len(last.text) < 4096:
-                self._events.pop()
-                event = type(event)(last.text + event.text)
-        self._events.append(event)
-        self._wake()
-
-    def _wake(self) -> None:
-        if self._arrival:
-            self._arrival.set()
-            self._arrival = None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Event:
-        while not self._events:
-            if self._turn.done:
-                await self._turn.wait()  # raises the turn's error, if it had one
-                raise StopAsyncIteration
-            self._arrival = anyio.Event()
-            await self._arrival.wait()
-        return self._events.popleft()
+async def start_turn(
+    session: Session, given: UserMessage | Decision, deps: object, turn_id: str | None, streamed: bool
+) -> tuple[Promise[Reply], Events]:
+    """Queue a turn, and give its answer and its events. Abandoning the answer cancels the turn."""
+    send = session._turn("send", given, deps, turn_id, streamed)
+    answer = await session._actor.post(send)
+    send.feed.end_with(answer)  # also if the turn is refused before it starts
+    return answer, Events(send.feed)

@@ -1,10 +1,10 @@
 """Wiring: the threads, stores and actors of one running runtime, and their shutdown."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,7 +18,7 @@ from stillframe_actors.peers import Peers
 from stillframe_actors.ports.clock import Clock
 from stillframe_actors.ports.hooks import Hook, Hooks
 from stillframe_actors.ports.profile import Profile
-from stillframe_actors.ports.store import Dump, SessionKey, Stores
+from stillframe_actors.ports.store import Dump, SessionKey, Store, Stores
 from stillframe_actors.ports.transport import Endpoint, Transport
 from stillframe_actors.provider.actor import ProviderActor
 from stillframe_actors.session.actor import SessionActor
@@ -29,7 +29,10 @@ from .config.loader import ConfigLoader, Overlay
 from .models import endpoints
 from .profiles import HomeProfile, Profiles
 from .store.backends import open_store
+from .tools.external import ExternalTool
 from .tools.toolbox import RuntimeToolbox
+
+T = TypeVar("T")
 
 FILE_READERS = 4
 FILE_WRITERS = 4
@@ -42,7 +45,7 @@ class Options:
 
     home: Path | None
     config: Mapping[str, Any] | None
-    tools: Sequence[Callable[..., Any]]
+    tools: Sequence[Callable[..., Any] | ExternalTool]
     builtin_tools: Sequence[str]
     hooks: Sequence[Hook]
     model: Transport | None
@@ -107,11 +110,17 @@ class System:
         connection = nullcontext(model) if model else endpoints.connect(endpoint, workers, clock)
         return ProviderActor(connection, clock, workers)
 
+    async def read(
+        self, profile: Profile, session_id: str, read: Callable[[Store, SessionKey], Awaitable[T | None]]
+    ) -> T:
+        """Read from the store that has this session, which claims nothing."""
+        key = SessionKey(profile.key, session_id)
+        if (found := await self.peers.stores.read(lambda store: read(store, key))) is None:
+            raise SessionNotFoundError.of(profile.name, session_id)
+        return found
+
     async def dump(self, profile: Profile, session_id: str) -> Dump:
-        for store in self.peers.stores.all:
-            if dump := await store.dump(SessionKey(profile.key, session_id)):
-                return dump
-        raise SessionNotFoundError.of(profile.name, session_id)
+        return await self.read(profile, session_id, lambda store, key: store.dump(key))
 
     async def erase_profile(self, profile: HomeProfile) -> None:
         self._erasing.append(profile)
@@ -167,6 +176,8 @@ async def start(options: Options) -> AsyncIterator[System]:
                 system = System(options, profiles, root, stores, source_cache, tasks)
                 stack.push_async_callback(system.tool_workers.close, 1)
                 tasks.start_soon(system.unload_idle_actors)
+                if durable:
+                    tasks.start_soon(durable.renew_leases)
                 yield system
                 await system.drain(root.limits.shutdown_seconds)
             except BaseException as error:

@@ -246,7 +246,7 @@ async def test_the_store_can_be_elsewhere_and_needs_no_home(provider, tmp_path):
         async with Runtime(config=config) as runtime:
             await hello(runtime, id="s")
     assert len(provider.last.messages) == 3
-    assert sqlite3.connect(tmp_path / "elsewhere.db").execute("PRAGMA user_version").fetchone() == (1,)
+    assert sqlite3.connect(tmp_path / "elsewhere.db").execute("PRAGMA user_version").fetchone() == (2,)
 
 
 async def test_a_runtime_that_is_not_running_says_so(start):

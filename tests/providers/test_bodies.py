@@ -96,7 +96,7 @@ def test_stored_messages_keep_their_wire_bytes(golden, server, name, dialect):
         AssistantMessage("It is", interrupted=True),
         UserMessage("Go on"),
     ]
-    body = encode(Context(snapshot, Frame(0, snapshot.digest, 0, "start"), history).prompt())
+    body = encode(Context.of(snapshot, Frame(0, snapshot.digest, 0, "start"), history).prompt())
     assert body + b"\n" == (Path(__file__).parent / f"golden/{golden}.json").read_bytes()
 
 

@@ -11,7 +11,6 @@ import pytest
 from stillframe import Runtime
 from stillframe.runtime import system_of
 from stillframe.store.copying import copy_home
-from stillframe.store.engine import SCHEMA_VERSION
 from stillframe.store.sqlite_schema import SCHEMA
 from stillframe.testing import ScriptedModel
 from stillframe_actors.values.transcript import injections
@@ -23,7 +22,7 @@ from tests.support.provider import Request
 SESSIONS = ((None, "tools"), ("alice", "archive"), (ZOE, "東京/1"))
 
 
-@pytest.fixture(params=range(1, SCHEMA_VERSION + 1))
+@pytest.fixture(params=sorted(path.stem for path in FOLDER.glob("*.db")))
 def sample(request, home):
     shutil.copy(FOLDER / f"{request.param}.db", home / "stillframe.db")
     return FOLDER / f"{request.param}.db"
@@ -106,8 +105,13 @@ async def test_it_copies_into_postgres_unchanged(sample, home, on, url):
         assert await dumps(new) == await dumps(old)
 
 
-def test_the_schema_does_not_change_without_a_new_format(tmp_path):
+async def test_an_upgraded_database_has_the_tables_of_a_new_one(sample, home, tmp_path):
     with closing(sqlite3.connect(tmp_path / "new.db")) as database:
         database.executescript(";".join(SCHEMA))
-    listing = "SELECT sql FROM sqlite_schema ORDER BY name"
-    assert rows(tmp_path / "new.db", listing) == rows(FOLDER / f"{SCHEMA_VERSION}.db", listing)
+    async with Runtime(home):
+        pass
+    for listing in (
+        "SELECT s.name, c.name, c.type, c.dflt_value, c.pk FROM sqlite_schema s, pragma_table_info(s.name) c",
+        "SELECT name, sql FROM sqlite_schema WHERE type != 'table'",
+    ):
+        assert set(rows(home / "stillframe.db", listing)) == set(rows(tmp_path / "new.db", listing))

@@ -27,7 +27,7 @@ async def test_runtimes_that_start_together_make_one_schema_and_write_nothing_to
         for name in "abcd":
             tasks.start_soon(use, name)
     assert sql(url, "SELECT count(*) FROM stillframe.sessions") == [(4,)]
-    assert sql(url, "SELECT version FROM stillframe.format") == [(1,)]
+    assert sql(url, "SELECT version FROM stillframe.format") == [(2,)]
     assert not list(home.iterdir())
 
 
@@ -136,7 +136,7 @@ async def test_a_newer_or_foreign_schema_is_refused_and_left_alone(on, url):
     async with on(url) as runtime:
         await runtime.session("s")
     for change, cause in (
-        ("UPDATE stillframe.format SET version = 2", "format 2"),
+        ("UPDATE stillframe.format SET version = 99", "format 99"),
         ("DROP TABLE stillframe.format", "not make"),
     ):
         sql(url, change)

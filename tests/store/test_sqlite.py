@@ -72,7 +72,7 @@ async def test_a_large_profile_is_erased_with_its_name_and_its_space_is_used_aga
     assert sizes[-1] < sizes[0] * 1.1
 
 
-async def test_a_plain_turn_costs_one_read_and_one_transaction_of_three_statements(on, monkeypatch):
+async def test_a_plain_turn_costs_one_read_one_mark_and_one_synced_transaction(on, monkeypatch):
     run, runs = SqliteEngine.run, []
 
     def counting(engine, mode, work):
@@ -81,9 +81,14 @@ async def test_a_plain_turn_costs_one_read_and_one_transaction_of_three_statemen
 
     async with on(None) as runtime:
         session = await runtime.session()
+        await session.send("This one also gives the session its title.")
         monkeypatch.setattr(SqliteEngine, "run", counting)
         await session.send("hello")
-    assert runs == [("statement", ["SELECT"]), ("write", ["UPDATE", "INSERT", "INSERT"])]
+    assert runs == [
+        ("statement", ["SELECT"]),
+        ("unsynced write", ["UPDATE"]),
+        ("write", ["UPDATE", "INSERT", "INSERT"]),
+    ]
 
 
 def execute(path, statement):
@@ -100,7 +105,7 @@ def execute(path, statement):
             lambda path: path.write_bytes((data := path.read_bytes())[:16384] + b"\xff" * 4096 + data[20480:]),
             "damaged",
         ),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2"),
+        (lambda path: execute(path, "PRAGMA user_version = 99"), "has format 99"),
         (lambda path: execute(path, "PRAGMA application_id = 7"), "not a Stillframe database"),
     ],
     ids=["garbage", "cut short", "a bad page", "newer", "foreign"],
@@ -118,11 +123,11 @@ async def test_a_damaged_or_newer_database_is_refused_by_name_and_left_as_it_is(
 async def test_a_newer_database_that_crashed_keeps_its_log(on, home, tmp_path):
     async with on(None) as runtime:
         await (await runtime.session()).send("hello")
-        execute(home / "stillframe.db", "PRAGMA user_version = 2")
+        execute(home / "stillframe.db", "PRAGMA user_version = 99")
         crashed = shutil.copytree(home, tmp_path / "what a crash? #1 leaves")
     files = [crashed / "stillframe.db", crashed / "stillframe.db-wal"]
     before = [path.read_bytes() for path in files]
-    with pytest.raises(StoreError, match="has format 2"):
+    with pytest.raises(StoreError, match="has format 99"):
         await Runtime(crashed).__aenter__()
     assert [path.read_bytes() for path in files] == before
 

@@ -7,7 +7,7 @@ import anyio
 from msgspec.structs import replace
 
 from ..kernel import Actor, Promise, Ref
-from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, View
+from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, Rewind, View
 from ..peers import Peers, forced_rebuild
 from ..ports.hooks import CompressionStart
 from ..ports.profile import Profile
@@ -21,6 +21,7 @@ from ..values.settings import Settings
 from ..values.text import estimate_tokens
 from ..values.transcript import Injection, as_history, weigh
 from .plan import Plan, plan
+from .rewind import plan_rewind
 from .summary import summarise
 
 PLANS = 20
@@ -52,6 +53,8 @@ class CompressorActor(Actor[CompressorMessage]):
                 self.spawn(reply, job.refresh, message.trigger)
             case Compress():
                 self.spawn(reply, job.compress, message)
+            case Rewind():
+                self.spawn(reply, job.rewind, message.turns)
             case _:
                 assert_never(message)
 
@@ -79,16 +82,29 @@ class _Job:
             if trigger := forced_rebuild(view.prompt.context, settings):
                 await self.refresh(trigger)
                 view = await self._session.ask(Inspect())
-            summarised_from: tuple[int, int] | None = None
+            summarised_from: object = None
             for _ in range(PLANS):
                 frame = view.prompt.context.frame
-                if summarised_from != (view.lease.row, frame.cut):  # else only a refresh came between
-                    summarised_from = view.lease.row, frame.cut
+                if summarised_from != (view.lease.row, frame.cut, frame.rewound):  # else only a refresh came between
+                    summarised_from = view.lease.row, frame.cut, frame.rewound
                     cut, lead = await self._summarise(view, settings, request)
                 if rebuilt := await self._rebuild(view, cut, lead, request.trigger):
                     return rebuilt
                 view = await self._session.ask(Inspect())
         raise CompressionError("the session kept changing while it was being compressed")
+
+    async def rewind(self, turns: int) -> Rebuilt:
+        key = SessionKey(self._profile.key, self._session_id)
+        async with self._locks.refresh:
+            for _ in range(PLANS):
+                view = await self._session.ask(Inspect(between_turns=True))
+                if planned := await plan_rewind(self._peers.stores.choose(view.lease.durable), key, view, turns):
+                    (restore, snapshot), generation = planned, view.prompt.context.frame.generation
+                    cut, lead = restore.frame.cut, restore.frame.lead
+                    rebuild = Rebuild(view.lease, generation, snapshot, cut, lead, "rewind", self._began, restore)
+                    if rebuilt := await self._send(rebuild):
+                        return rebuilt
+        raise CompressionError("the session kept changing while it was being rewound")
 
     async def _summarise(self, view: View, settings: Settings, request: Compress) -> tuple[int, tuple[Injection, ...]]:
         frame, automatic = view.prompt.context.frame, request.trigger != "compress"
@@ -143,8 +159,10 @@ class _Job:
         context = view.prompt.context
         snapshot, sources = await self._peers.assembler(self._profile).ask(Assemble(view.setup, context.snapshot))
         rebuild = Rebuild(view.lease, context.frame.generation, snapshot, cut, lead, trigger, self._began)
-        rebuilt = await self._session.ask(rebuild)
-        if rebuilt is None:
-            return None
-        self._peers.observe(SessionKey(self._profile.key, self._session_id), rebuilt)
-        return replace(rebuilt, notices=(*self._notices, *sources.notices))
+        rebuilt = await self._send(rebuild)
+        return rebuilt and replace(rebuilt, notices=(*self._notices, *sources.notices))
+
+    async def _send(self, rebuild: Rebuild) -> Rebuilt | None:
+        if rebuilt := await self._session.ask(rebuild):
+            self._peers.observe(SessionKey(self._profile.key, self._session_id), rebuilt)
+        return rebuilt

@@ -23,7 +23,7 @@ class Plan(Struct, frozen=True):
 
 def plan(view: View, settings: Settings, request: Compress) -> Plan:
     context = view.prompt.context
-    messages = context.messages[context.start : view.prompt.length]
+    messages = list(context.messages[context.start : view.prompt.length])
     scale = max(view.tokens / max(context.weight, 1), 1)  # reported tokens for each estimated one
     fixed = context.snapshot.tokens
     ceiling = settings.compress_at / scale
@@ -40,7 +40,7 @@ def plan(view: View, settings: Settings, request: Compress) -> Plan:
     worthwhile = bool(leaving)
     if request.trigger == "threshold":
         worthwhile &= sum(map(weigh, leaving)) >= room * (0.5 if crowded else 0.2)
-    return Plan(context.frame.cut + kept, leaving, carried, notices, worthwhile, room)
+    return Plan(context.frame.number(kept), leaving, carried, notices, worthwhile, room)
 
 
 def _first_kept(messages: list[StoredMessage], most: int, budget: float) -> int:

@@ -45,6 +45,27 @@ class Actor(ABC, Generic[M]):
         """Entered before the first message, and left after the last child task."""
         return nullcontext()
 
+    def backlog(self) -> int:
+        """How many accepted requests wait for a child task of their own. Statistics count them as running."""
+        return 0
+
+    def tell(self, message: M) -> Promise[Any]:
+        """Post a child task's result. It is handled at once, which is safe because `receive` never waits."""
+        reply: Promise[Any] = Promise()
+        self.receive(message, reply)
+        return reply
+
+    def spawn_daemon(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """Start a child task that keeps the actor loaded, but is not work that a shutdown should wait for."""
+
+        def ended() -> None:
+            self._cell.daemons -= 1
+
+        outcome: Promise[object] = Promise()
+        outcome.on_done = ended
+        self._cell.daemons += 1
+        self._cell.spawn(outcome, work, args)
+
     def spawn(self, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Answer `reply` with the outcome of a child task, which is cancelled if the asker gives up."""
         self._cell.spawn(reply, work, args)
@@ -70,18 +91,24 @@ class Cell:
     def __init__(self, name: str, create: Callable[[], Actor[Any]]) -> None:
         self._name = name
         self._create = create
+        self._actor: Actor[Any] | None = None
         self._arrival: anyio.Event | None = None
         self._room: anyio.Event | None = None
         self._scope = anyio.CancelScope()
         self.mailbox: deque[tuple[object, Promise[Any]]] = deque()
         self.shared: dict[Hashable, Promise[Any]] = {}  # of the messages that are being handled together
-        self.running = 0
+        self.running = self.daemons = 0  # child tasks, and the daemons among them
         self.last_used = 0.0
         self.stopped = anyio.Event()
 
     @property
     def idle(self) -> bool:
         return not self.mailbox and not self.running
+
+    @property
+    def at_work(self) -> int:
+        """How many requests have left the mailbox and are not yet answered."""
+        return self.running - self.daemons + (self._actor.backlog() if self._actor else 0)
 
     def offer(self, message: object, reply: Promise[Any]) -> bool:
         if len(self.mailbox) >= MAILBOX_CAPACITY:
@@ -112,11 +139,12 @@ class Cell:
         finally:
             while self.mailbox:
                 self.mailbox.popleft()[1].fail(failure)
+            self._actor = None
             self._make_room()
             self.stopped.set()
 
     async def _serve_until_crash(self, actor: Actor[Any]) -> None:
-        actor._cell = self
+        actor._cell, self._actor = self, actor
         async with actor.lifespan(), anyio.create_task_group() as self._children:
             while self._drain(actor):
                 self.shared.clear()

@@ -76,7 +76,8 @@ class Directory(Generic[K]):
 
     def statistics(self) -> MailboxStatistics:
         cells = self._cells.values()
-        return MailboxStatistics(len(cells), sum(len(c.mailbox) for c in cells), sum(c.running for c in cells))
+        queued, running = sum(len(c.mailbox) for c in cells), sum(c.at_work for c in cells)
+        return MailboxStatistics(len(cells), queued, running)
 
 
 class Ref:

@@ -18,12 +18,12 @@ class Request(Struct, Generic[T], frozen=True):
 class Promise(Generic[T]):
     """One answer for one waiter. The first `resolve` or `fail` counts."""
 
-    __slots__ = ("_error", "_value", "_waking", "abandoned", "done", "followers", "on_done", "work")
+    __slots__ = ("_value", "_waking", "abandoned", "done", "error", "followers", "on_done", "work")
     _value: T
 
     def __init__(self) -> None:
         self._waking: anyio.Event | None = None  # made only if someone has to wait
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self.done = self.abandoned = False
         self.followers: tuple[Promise[T], ...] = ()  # they get the same answer
         self.on_done: Callable[[], None] | None = None
@@ -36,7 +36,7 @@ class Promise(Generic[T]):
 
     def fail(self, error: BaseException) -> None:
         if not self.done:
-            self._error = error
+            self.error = error
             self._finish()
 
     def _finish(self) -> None:
@@ -46,10 +46,10 @@ class Promise(Generic[T]):
         if self.on_done:
             self.on_done()
         for follower in self.followers:
-            if self._error is None:
+            if self.error is None:
                 follower.resolve(self._value)
             else:
-                follower.fail(self._error)
+                follower.fail(self.error)
         self._waking = self.on_done = self.work = None  # or they would wait in a cycle for the garbage collector
 
     async def wait(self) -> T:
@@ -61,8 +61,8 @@ class Promise(Generic[T]):
             except anyio.get_cancelled_exc_class():
                 await self.abandon()
                 raise
-        if self._error is not None:
-            raise self._error
+        if self.error is not None:
+            raise self.error
         return self._value
 
     async def abandon(self) -> None:

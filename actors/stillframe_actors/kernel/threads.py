@@ -94,6 +94,15 @@ class Batcher(Generic[T, R]):
                 self._flush()
         return await promise.wait()
 
+    def post(self, item: T) -> Promise[R]:
+        """Submit an item without waiting. It is handled before, or together with, any that is submitted later."""
+        promise: Promise[R] = Promise()
+        self._waiting.append((item, promise))
+        if not self._busy:
+            self._busy = True
+            self._flush()
+        return promise
+
     def _flush(self) -> None:
         batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
         try:

@@ -74,12 +74,19 @@ class Approval:
 
 
 @dataclass(frozen=True, slots=True)
+class Defer:
+    """Leave the decision for later. The turn pauses, and the call waits for `Session.resolve()`."""
+
+
+@dataclass(frozen=True, slots=True)
 class Hook:
     point: HookPoint
     name: str
     function: Callable[[Any], Awaitable[object]]
 
-    async def call(self, argument: object, returns: type[T], seconds: float | None) -> T | Notice | None:
+    async def call(
+        self, argument: object, returns: type[T] | tuple[type[T], ...], seconds: float | None
+    ) -> T | Notice | None:
         """The hook's answer, or a notice of its failure. The exception itself is only logged."""
         try:
             with anyio.fail_after(seconds):
@@ -91,7 +98,8 @@ class Hook:
         else:
             if answer is None or isinstance(answer, returns):
                 return answer
-            problem = f"returned {type(answer).__name__}, not {returns.__name__} or None"
+            names = ", ".join(kind.__name__ for kind in (returns if isinstance(returns, tuple) else (returns,)))
+            problem = f"returned {type(answer).__name__}, not {names} or None"
         return Notice(f"hook:{self.name}", f"the {self.point} hook {self.name!r} {problem}")
 
 

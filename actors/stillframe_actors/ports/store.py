@@ -1,16 +1,21 @@
 """What a session store keeps, and what it must do. SQLite and PostgreSQL both implement this."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from ..kernel import Promise
 from ..values.caching import LastRequest
-from ..values.context import Context, Frame, Prompt
+from ..values.context import Context, Frame, Prompt, Ranges, within
 from ..values.events import Reply
+from ..values.position import Position, Ticket
 from ..values.receipts import Receipt
 from ..values.snapshot import Snapshot
-from ..values.transcript import StoredMessage
+from ..values.text import digest
+from ..values.transcript import Message, StoredMessage, UserMessage, count_entries, starts_turn
+
+T = TypeVar("T")
 
 
 class SessionKey(Struct, frozen=True):
@@ -47,6 +52,12 @@ class Head(Struct, frozen=True, array_like=True):
 
     turns: int = 0
     last: LastRequest | None = None
+    entries: int = 0  # the length of `Session.history()`
+
+    def then(self, messages: Sequence[StoredMessage], last: LastRequest | None = None) -> "Head":
+        """The head after these messages, and after that request if one was made."""
+        turns, entries = sum(map(starts_turn, messages)), sum(map(count_entries, messages))
+        return Head(self.turns + turns, last or self.last, self.entries + entries)
 
 
 class SessionInfo(Struct, frozen=True):
@@ -57,6 +68,15 @@ class SessionInfo(Struct, frozen=True):
     updated: float
     turns: int
     stored: bool  # False if it lives in RAM only
+    title: str = ""  # the start of its first message
+    parent: str | None = None  # the session that it was forked from, for as long as that exists
+
+
+class Page(Struct, Generic[T], frozen=True):
+    """A part of a list, and the length of the whole."""
+
+    items: list[T]
+    total: int
 
 
 class SearchHit(Struct, frozen=True):
@@ -81,11 +101,37 @@ class LoggedRequest(Struct, frozen=True):
 
 
 class TurnRecord(Struct, frozen=True):
-    """The outcome so far of a turn that has a `turn_id`."""
+    """The outcome so far of a turn, kept under each of its tickets."""
 
     turn_id: str
-    digest: str  # of what the user sent
+    digest: str  # of what was asked
     reply: Reply
+    first: int | None = None  # the number of the turn's first message
+
+
+class Correction(Struct, frozen=True):
+    """A message that another process has left for a running turn."""
+
+    label: str  # of that turn
+    ticket: Ticket
+    message: UserMessage
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """What a commit does to a session. A field that is None stays as it is."""
+
+    head: Head
+    messages: tuple[StoredMessage, ...] = ()
+    requests: Sequence[LoggedRequest] = ()
+    position: Position | None = None
+    turns: Sequence[TurnRecord] = ()
+    title: str | None = None
+    setup: Setup | None = None
+    rebuild: tuple[Frame, Snapshot] | None = None
+    rewind: int | None = None  # messages from this number on leave the conversation
+    taken: Sequence[Correction] = ()  # these leave the queue
+    ends_turn: bool = False  # the session no longer shows as running
+    unless_corrected: bool = False  # land only if no other correction is in the queue
 
 
 class Commit(Struct, frozen=True):
@@ -93,13 +139,8 @@ class Commit(Struct, frozen=True):
 
     lease: Lease
     at: float
-    head: Head
-    first: int  # the number of the first of `messages`
-    messages: Sequence[StoredMessage] = ()
-    requests: Sequence[LoggedRequest] = ()
-    turn: TurnRecord | None = None
-    setup: Setup | None = None
-    rebuild: tuple[Frame, Snapshot] | None = None
+    first: int  # the number of the first new message
+    change: Change
 
 
 class Resumed(Struct, frozen=True):
@@ -108,12 +149,34 @@ class Resumed(Struct, frozen=True):
     lease: Lease
     setup: Setup
     head: Head
+    position: Position
     frame: Frame
     snapshot: Snapshot
     tail: list[StoredMessage]
 
     def context(self) -> Context:
-        return Context(self.snapshot, self.frame, self.tail)
+        return Context.of(self.snapshot, self.frame, self.tail)
+
+
+class Standing(Struct, frozen=True):
+    """What a session is doing, as any process can see it without a claim."""
+
+    lease: Lease  # the latest that was granted, to whomever
+    position: Position
+    end: int  # the number of the next message
+    running: str | None  # the label of the turn that a living process is at
+    record: TurnRecord | None  # of the ticket that was asked about
+    rewound: bool  # that record's turn is no longer part of the conversation
+
+    def is_running(self, ticket_id: str) -> bool:
+        """Whether a living process is at the turn that was sent with this ticket."""
+        return self.running == digest(ticket_id)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether that record's turn is still running, or was cut short and is not yet closed."""
+        record, position = self.record, self.position
+        return bool(record and position.stage != "paused" and record.turn_id in (t.id for t in position.tickets))
 
 
 class Dump(Struct, frozen=True):
@@ -125,53 +188,106 @@ class Dump(Struct, frozen=True):
     head: Head
     frames: list[Frame]  # by generation
     snapshots: dict[str, Snapshot]  # by digest
-    messages: list[StoredMessage]
+    messages: list[StoredMessage]  # by number, rewound ones included
     requests: list[LoggedRequest] = []
     turns: list[TurnRecord] = []
+    position: Position = Position()
+    rewound: Ranges = ()
+    title: str = ""
+    parent: str | None = None  # the session that it was forked from
+    forked_at: int | None = None  # the number, in that session, of the first message that it did not take
+
+    def kept(self) -> list[tuple[int, StoredMessage]]:
+        """The conversation: the messages that were not rewound, with their numbers."""
+        return [(n, message) for n, message in enumerate(self.messages) if not within(self.rewound, n)]
+
+    def context(self, generation: int = -1, end: int | None = None) -> Context:
+        """The context of that generation, as it was before message number `end`."""
+        frame = self.frames[generation]
+        numbered = enumerate(self.messages[frame.cut : end], frame.cut)
+        return Context.of(self.snapshots[frame.digest], frame, (m for n, m in numbered if not within(frame.rewound, n)))
 
     def prompt(self, request: LoggedRequest) -> Prompt:
         """What that request carried."""
-        frame, sent = self.frames[request.receipt.generation], request.sent
-        snapshot = self.snapshots[frame.digest]
+        generation, sent = request.receipt.generation, request.sent
         if sent.end is None:
-            return Context.bare(snapshot).prompt(*sent.extra)
-        return Context(snapshot, frame, self.messages[frame.cut : sent.end]).prompt(*sent.extra)
+            return Context.bare(self.snapshots[self.frames[generation].digest]).prompt(*sent.extra)
+        return self.context(generation, sent.end).prompt(*sent.extra)
 
 
 class Store(Protocol):
-    """A method that changes something returns once that is durable. Failures are StoreError."""
+    """A method that changes something returns once that is durable. Failures are StoreError.
+
+    A read claims nothing. One that takes a key gives None if there is no such session.
+    """
 
     async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
         """Add a session and own it. None if the key is taken."""
 
-    async def claim(self, key: SessionKey) -> Resumed | None:
-        """Raise the epoch and read the session, in one transaction."""
+    async def claim(self, key: SessionKey, label: str | None = None, unless_running: bool = False) -> Resumed | None:
+        """Raise the epoch and read the session, in one transaction. With `label`, also do as `show_running` does.
+
+        None if there is no such session, or if `unless_running` is set and a living process is at a turn of it.
+        """
 
     async def holds(self, lease: Lease) -> bool:
         """Whether nobody has claimed or deleted the session since."""
 
+    def show_running(self, lease: Lease, label: str) -> Promise[bool]:
+        """Let other processes see that a turn runs, until `show_idle` or a commit ends it, or this process dies.
+
+        The answer says whether the lease holds. It need not be awaited: a later commit still lands after this.
+        """
+
+    def show_idle(self, lease: Lease) -> None:
+        """End `show_running`, if no commit has."""
+
     async def commit(self, commit: Commit) -> bool:
-        """False, with nothing written, if the lease no longer holds."""
+        """False, with nothing written, if the lease no longer holds or `unless_corrected` stops it."""
 
     async def log(self, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
         """Keep the receipts of side branches. They are facts whoever owns the session, so no epoch is checked."""
 
-    async def setup(self, key: SessionKey) -> Setup | None:
-        """None if there is no such session. Like all reads, this claims nothing."""
+    async def correct(self, lease: Lease, correction: Correction, most: int) -> bool:
+        """Queue a correction if its turn is still running, and fewer than `most` wait."""
+
+    async def corrections(self, lease: Lease) -> list[Correction]:
+        """The queue, oldest first. It is empty if the lease no longer holds."""
+
+    async def setup(self, key: SessionKey) -> Setup | None: ...
 
     async def peek(self, key: SessionKey) -> Resumed | None: ...
 
-    async def turn(self, lease: Lease, turn_id: str) -> TurnRecord | None: ...
+    async def standing(self, key: SessionKey, ticket_id: str | None = None) -> Standing | None: ...
+
+    async def messages(
+        self, lease: Lease, first: int, past: int, latest: int | None = None
+    ) -> list[tuple[int, StoredMessage]]:
+        """The messages in this range that were not rewound, with their numbers: all of them, or the `latest` few."""
+
+    async def frame(self, lease: Lease, generation: int) -> tuple[Frame, Snapshot] | None: ...
+
+    async def history(self, key: SessionKey, offset: int, limit: int | None) -> Page[Message] | None:
+        """A negative offset counts from the end, here and in `requests`."""
+
+    async def requests(self, key: SessionKey, offset: int, limit: int | None) -> Page[LoggedRequest] | None:
+        """In the order in which they were logged. `sent.extra` is left out, since it can be large."""
 
     async def dump(self, key: SessionKey) -> Dump | None: ...
 
-    async def sessions(self, profile: str) -> list[SessionInfo]: ...
+    async def sessions(self, profile: str, limit: int | None, after: tuple[float, str] | None) -> Page[SessionInfo]:
+        """In the order of `recency`, from the first that follows this time of change and ID."""
 
     async def search(self, profile: str, query: str, limit: int) -> list[SearchHit]:
         """The profile's messages that hold every word of `query`, best first. Injected text is not searched."""
 
     async def erase(self, profile: str, session_id: str | None = None) -> int:
         """Remove one session, or all of a profile, leaving no trace in any file. Returns how many."""
+
+
+def recency(info: SessionInfo) -> tuple[float, str]:
+    """The key by which sessions are listed, the greatest first. A store knows an ID only by its digest."""
+    return info.updated, digest(info.id)
 
 
 class Stores(Struct, frozen=True):
@@ -185,3 +301,27 @@ class Stores(Struct, frozen=True):
 
     def choose(self, durable: bool) -> Store:
         return self.durable if durable and self.durable else self.ram
+
+    async def sessions(self, profile: str, limit: int | None, after: tuple[float, str] | None) -> Page[SessionInfo]:
+        """A page of a profile's sessions in both stores. One that has left the disk is listed as it is in RAM."""
+        if self.durable is None:
+            return await self.ram.sessions(profile, limit, after)
+        on_disk = await self.durable.sessions(profile, limit, after)
+        in_ram = await self.ram.sessions(profile, limit if not on_disk.total else None, after)
+        if not in_ram.total or not on_disk.total:
+            return in_ram if in_ram.total else on_disk
+        moved = set()
+        for info in (await self.ram.sessions(profile, None, None)).items:
+            if await self.durable.setup(SessionKey(profile, info.id)):
+                moved.add(info.id)
+        if moved and limit is not None:
+            on_disk = await self.durable.sessions(profile, limit + len(moved), after)
+        found = sorted((*in_ram.items, *(i for i in on_disk.items if i.id not in moved)), key=recency, reverse=True)
+        return Page(found[:limit], on_disk.total + in_ram.total - len(moved))
+
+    async def read(self, read: Callable[[Store], Awaitable[T | None]]) -> T | None:
+        """The answer of the first store that has one."""
+        for store in self.all:
+            if (found := await read(store)) is not None:
+                return found
+        return None

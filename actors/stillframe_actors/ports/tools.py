@@ -9,7 +9,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 from msgspec import Struct
 
-from ..values.events import Notice
+from ..values.errors import ToolError
+from ..values.events import MemorySaved, Notice
 from ..values.settings import Settings
 from ..values.snapshot import TOOLS, Snapshot, ToolSpec
 from ..values.transcript import Image, Injection
@@ -45,6 +46,7 @@ class ToolOutput(Struct, frozen=True):
     is_error: bool = False
     injected: tuple[Injection, ...] = ()
     images: tuple[Image, ...] = ()
+    saved: MemorySaved | None = None  # the memory write that it made, for a review to report
 
 
 class Tool(Protocol):
@@ -60,6 +62,23 @@ class Tool(Protocol):
 
     async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
         """`arguments` is the model's raw JSON. The text of a ToolError goes to the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class External:
+    """A tool that the host runs. A call to it waits for `Session.resolve()` to bring the result."""
+
+    spec: ToolSpec
+
+    @property
+    def former_spec(self) -> ToolSpec:
+        return self.spec
+
+    def needs_approval(self, settings: Settings) -> bool:
+        return False
+
+    async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
+        raise ToolError(f"The tool {self.spec.name!r} is not run here.")
 
 
 class Toolset:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import anyio
 from msgspec.structs import replace
@@ -12,8 +13,9 @@ from ..kernel import Actor, Promise, Workers
 from ..messages import Complete, ProviderMessage
 from ..ports.clock import Clock
 from ..ports.transport import Transport, WireRequest
+from ..values.context import Lineage
 from ..values.errors import ProviderError
-from ..values.exchange import Attempt, Completion
+from ..values.exchange import CANCELLED, Attempt, Completion
 from ..values.snapshot import ModelSpec, Snapshot
 from ..values.transcript import AssistantMessage
 from . import faults, prices
@@ -57,6 +59,7 @@ class ProviderActor(Actor[ProviderMessage]):
         self._admission = Admission()
         self._cold_start = ColdStart(clock)
         self._prices: dict[str, _Price] = {}
+        self._encoded: WeakKeyDictionary[Lineage, list[bytes]] = WeakKeyDictionary()  # each session's messages
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -68,8 +71,7 @@ class ProviderActor(Actor[ProviderMessage]):
 
     async def _complete(self, message: Complete) -> Completion:
         """Get a whole reply. One that the provider pauses, as in a long search of its own, is sent back to go on."""
-        model, exchange = message.prompt.context.snapshot.model, message.exchange
-        exchange.prompt = message.prompt
+        model = message.prompt.context.snapshot.model
         completion, decoder = await self._retry(message)
         for _ in range(MAX_RESUMPTIONS):
             if decoder.paused:
@@ -77,7 +79,7 @@ class ProviderActor(Actor[ProviderMessage]):
         if decoder.paused:
             completion = decoder.abandon()
         notices = reasoning.notices(model)
-        if exchange.attempts[-1].cost is None and not self._price(model).info:
+        if decoder.cost is None and not self._price(model).info:
             notices += prices.unpriced(model)
         return replace(completion, notices=completion.notices + notices) if notices else completion
 
@@ -86,18 +88,16 @@ class ProviderActor(Actor[ProviderMessage]):
     ) -> tuple[Completion, Decoder]:
         snapshot, settings, exchange = message.prompt.context.snapshot, message.settings, message.exchange
         dialect = DIALECTS[snapshot.model.dialect]
-        retries, earlier_text = 0, len(exchange.text) if paused else 0
+        retries = 0
         while True:
             decoder = dialect.decoder(snapshot.model, exchange)
             if paused:
                 decoder.follow(paused[1])
-            del exchange.text[earlier_text:]
+            exchange.on_start(again=retries > 0)
             claimed = await self._cold_start.approach(snapshot, 0 if retries else settings.prompt_caching.cold_wait)
             try:
                 return await self._attempt(message, decoder, claimed, paused[0] if paused else None), decoder
             except ProviderError as error:
-                faults.make_safe(error, settings.model)
-                exchange.attempts[-1].error = str(error)
                 if answerable := _as_failed_call(error, snapshot, decoder):
                     return answerable, decoder
                 wait = faults.delay(error, retries)
@@ -121,10 +121,11 @@ class ProviderActor(Actor[ProviderMessage]):
             self._cold_start.release(claimed)
 
         await self._admission.enter(message.profile, message.settings.model.max_concurrency)
-        exchange.attempts.append(attempt := Attempt(clock.now(), error="cancelled", resumed=resumed))
+        attempt = Attempt(clock.now(), error=CANCELLED, resumed=resumed)
         try:
             try:  # the body is made only now, so that those who wait hold no copy of their history
-                completion = await read_reply(self._transport, _request(message, resumed), decoder, attempt, on_start)
+                request = _request(message, resumed, self._encoded.setdefault(message.prompt.context.lineage, []))
+                completion = await read_reply(self._transport, request, decoder, attempt, on_start)
             finally:
                 self._admission.leave()
                 attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at
@@ -132,11 +133,16 @@ class ProviderActor(Actor[ProviderMessage]):
             if price.pending:
                 await price.pending.wait()
             return completion
+        except ProviderError as error:
+            faults.make_safe(error, message.settings.model)
+            attempt.error = str(error)
+            raise
         finally:
-            attempt.cost = decoder.cost
+            attempt.cost, attempt.text = decoder.cost, decoder.text
             if attempt.cost is None and price.info:
                 long_writes = decoder.long_write_tokens
                 attempt.cost = prices.cost(price.info, snapshot.model, attempt.usage, long_writes, attempt.at)
+            exchange.on_end(attempt)
 
     def _price(self, model: ModelSpec) -> _Price:
         if model.name not in self._prices:
@@ -156,9 +162,9 @@ def _as_failed_call(error: ProviderError, snapshot: Snapshot, decoder: Decoder) 
     return Completion(message, "finished", rejection=f"This call was not run, since {error}")
 
 
-def _request(message: Complete, resumed: AssistantMessage | None) -> WireRequest:
+def _request(message: Complete, resumed: AssistantMessage | None, encoded: list[bytes]) -> WireRequest:
     prompt = message.prompt.then(resumed) if resumed else message.prompt
     model, live = message.prompt.context.snapshot.model, message.settings.model
     dialect = DIALECTS[model.dialect]
     headers = {**_HEADERS, **dialect.headers(live.api_key, model), **live.extra_headers}
-    return WireRequest(dialect.path, headers, dialect.encode(prompt), message.exchange.purpose, live)
+    return WireRequest(dialect.path, headers, dialect.encode(prompt, encoded), message.purpose, live)

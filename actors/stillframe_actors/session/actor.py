@@ -1,20 +1,21 @@
-"""The session actor: routes each message to a child task. A turn itself is in turn.py."""
+"""The session actor. `receive` is the one place where a session's state changes; child tasks do the I/O.
 
+A turn itself is in turn.py, and the order in which jobs run is in queue.py.
+"""
+
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, assert_never
 
 import anyio
-import anyio.lowlevel
-from msgspec.structs import replace
 
 from ..kernel import Actor, Promise
 from ..kernel.promise import WIND_DOWN_SECONDS
 from ..messages import (
-    Assemble,
     Cancel,
     CheckDrift,
-    Compare,
     Delete,
+    Fork,
     Inspect,
     Open,
     Rebuild,
@@ -22,164 +23,149 @@ from ..messages import (
     Send,
     SessionMessage,
     View,
+    Watch,
 )
 from ..peers import Peers
 from ..ports.profile import Profile
-from ..ports.store import Dump, Head, Setup
-from ..values import drift
-from ..values.context import Context, Frame
-from ..values.errors import SupersededError, UsageError
-from ..values.events import Rebuilt, Reply
-from .ownership import Owned, Ownership
-from .queue import TurnQueue
+from ..values.errors import TurnConflictError
+from ..values.events import Reply
+from . import forking, lifecycle, rebuilding
+from .asking import Backoff
+from .ownership import Ownership
+from .queue import JobQueue
+from .reports import Began, Changed, ChangeEnded, Created, Exclusive, Lost, Report, Resume, TurnEnded, Yielded
 from .review import Reviewer
-from .turn import Backoff, Turn
+from .state import State
+from .turn import Turn
+from .watching import Watchers, follow
 
 
-class SessionActor(Actor[SessionMessage]):
+class SessionActor(Actor[SessionMessage | Report]):
     def __init__(self, peers: Peers, profile: Profile, session_id: str) -> None:
-        self._peers = peers
-        self._ownership = Ownership(peers, profile, session_id)
-        self._queue = TurnQueue(peers.limits.queued_turns)
+        self.state: State | None = None  # None until the session is claimed, and after it is lost
+        self._ownership = Ownership(peers, profile, session_id, self)
+        self._queue = JobQueue(peers.limits.queued_turns)
+        self._watchers = Watchers()
         self._reviewer = Reviewer(self._ownership)
         self._backoff = Backoff()
 
-    def receive(self, message: SessionMessage, reply: Promise[Any]) -> None:
+    def receive(self, message: SessionMessage | Report, reply: Promise[Any]) -> None:
+        ownership, queue = self._ownership, self._queue
         match message:
+            # From the session's own child tasks
+            case Changed():
+                self.state = message.state
+            case Created():
+                self.state = self.state if queue.busy else message.state
+            case Lost():
+                self.state = None if self.state and self.state.lease == message.lease else self.state
+            case Began():
+                assert queue.current
+                self._watchers.begin(queue.current.feed, queue.current.turn_ids)
+            case Yielded():
+                queue.turn_yielded()
+            case Resume():
+                queue.turn_resumes(reply)
+            case TurnEnded():
+                self._end_turn(message.review)
+            case Exclusive():
+                queue.add_change((message.work, reply))
+            case ChangeEnded():
+                queue.change_ended()
+
+            # From callers
             case Send():
-                self.spawn(reply, self._queue.serve, self._queue.join(), partial(self._take_turn, message))
+                self._accept(message, reply)
             case Open():
-                self.spawn(reply, self._open, message)
+                self.spawn(reply, lifecycle.open_session, ownership, message)
+            case Watch():
+                self._watch(message, reply)
             case Cancel():
-                self.spawn(reply, self._wind_down, [place.interrupt() for place in self._queue.places[:1]])
+                self.spawn(reply, _wind_down, [turn.interrupt() for turn in queue.turns[:1]])
             case CheckDrift():
-                self.spawn(reply, self._check_drift)
+                self.spawn(reply, lifecycle.check_drift, ownership)
+            case Fork():
+                self.spawn(reply, forking.fork, ownership, message)
+            case Delete():
+                for turn in queue.turns:
+                    turn.interrupt()
+                queue.add_change((partial(lifecycle.erase, ownership), reply))
+                self._forget_turns()
+
+            # From the compressor
             case Inspect():
-                self.spawn(reply, self._inspect, message)
+                self._refuse_during_turn(message.between_turns)
+                self.spawn(reply, rebuilding.inspect, ownership, message)
             case Review():
                 self.spawn(reply, self._review, message.view)
             case Rebuild():
-                self.spawn(reply, self._rebuild, message)
-            case Delete():
-                self.spawn(reply, self._delete, [place.interrupt() for place in self._queue.places])
+                self._refuse_during_turn(message.restore is not None)
+                queue.add_change((partial(rebuilding.rebuild, ownership, message), reply))
+                if message.restore:
+                    self._forget_turns()
             case _:
                 assert_never(message)
+        self._start_next()
 
-    async def _take_turn(self, send: Send, scope: anyio.CancelScope) -> Reply:
-        turn = Turn(self._ownership, send, self._backoff, self._reviewer.take_news())
-        reply = await turn.run(scope)
-        if (view := turn.due_for_review()) and not scope.cancel_called:  # the session may be about to be deleted
-            self.spawn(Promise(), self._review, view)
-        return reply
+    def backlog(self) -> int:
+        return len(self._queue.waiting)
+
+    def _accept(self, send: Send, reply: Promise[Reply]) -> None:
+        self._queue.check_room()
+        if send.steer and (running := self._queue.current) and not running.interrupted:
+            running.corrections.local.append((send, reply))
+        else:
+            self._queue.waiting.append(self._turn(send, reply))
+
+    def _turn(self, send: Send, reply: Promise[Reply]) -> Turn:
+        return Turn(self._ownership, send, reply, self._backoff, self._reviewer.take_news)
+
+    def _start_next(self) -> None:
+        job = self._queue.next()
+        if isinstance(job, Turn):
+            self.spawn(job.answer, job.run)
+        elif job:
+            self.spawn(job[1], self._change, job[0])
+
+    async def _change(self, work: Callable[[], Awaitable[object]]) -> object:
+        try:
+            return await work()
+        finally:
+            self.tell(ChangeEnded())
+
+    def _end_turn(self, review: View | None) -> None:
+        """A correction that came too late for the turn becomes the next turn."""
+        assert self._queue.current
+        self._queue.waiting[:0] = [self._turn(*late) for late in self._queue.current.corrections.local]
+        self._queue.turn_ended()
+        self._watchers.end()
+        if review:
+            self.spawn(Promise(), self._review, review)
+
+    def _forget_turns(self) -> None:
+        """Drop what is kept in RAM about past turns, and stop their reviews, because they are being taken away."""
+        self._watchers.forget()
+        self._reviewer.cancel()
+
+    def _refuse_during_turn(self, wanted: bool) -> None:
+        if wanted and self._queue.turns:
+            raise TurnConflictError(rebuilding.DURING_TURN)
+
+    def _watch(self, watch: Watch, reply: Promise[None]) -> None:
+        if self._watchers.add(watch):
+            reply.resolve(None)
+        else:
+            expected = any(watch.turn_id in turn.turn_ids for turn in self._queue.turns)
+            self.spawn_daemon(follow, self._ownership, watch, expected, reply)
 
     async def _review(self, view: View) -> None:
         """The hooks run apart from the review, since `compress()` waits for that and a hook may call it."""
         if saved := await self._reviewer.review(view):
             self.spawn(Promise(), self._reviewer.announce, saved)
 
-    async def _wind_down(self, interrupted: list[anyio.Event]) -> bool:
-        with anyio.move_on_after(WIND_DOWN_SECONDS):
-            for left in interrupted:
-                await left.wait()
-        return bool(interrupted)
 
-    async def _open(self, message: Open) -> None:
-        stored = await self._stored_setup()
-        if stored is None and message.create:
-            if await self._create(message):
-                return
-            stored = await self._stored_setup()  # someone else made it meanwhile
-        if stored is None:
-            raise self._ownership.not_found()
-        given = message.setup
-        setup = replace(
-            stored,
-            cwd=stored.cwd if given.cwd is None else given.cwd,
-            instructions=stored.instructions if given.instructions is None else given.instructions,
-        )
-        if setup != stored:
-            if message.from_own_turn:
-                raise UsageError("a tool or hook cannot change its own session's cwd or instructions during the turn")
-            async with self._ownership.gate:
-                settings = await self._ownership.profile.settings()
-                await self._ownership.commit(await self._own(settings.persist), setup=setup)
-
-    async def _own(self, may_store: bool) -> Owned:
-        owned = await self._ownership.own()
-        return await self._ownership.leave_disk(owned) if owned.lease.durable and not may_store else owned
-
-    async def _stored_setup(self) -> Setup | None:
-        if owned := await self._ownership.still_owned():
-            return owned.setup
-        for store in self._peers.stores.all:
-            if setup := await store.setup(self._ownership.key):
-                return setup
-        return None
-
-    async def _create(self, message: Open) -> bool:
-        ownership, setup, history = self._ownership, message.setup, list(message.history)
-        snapshot, sources = await self._peers.assembler(ownership.profile).ask(Assemble(setup))
-        persist = sources.settings.persist and not setup.transient
-        now = self._peers.clock.now()
-        frame = Frame(0, snapshot.digest, now, "start")
-        dump = Dump(now, now, setup, Head(), [frame], {snapshot.digest: snapshot}, history)
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        with anyio.CancelScope(shield=True):  # or it could land after the profile's deletion had stopped this actor
-            if persist:
-                await ownership.profile.create()
-            lease = await self._peers.stores.choose(persist).create(ownership.key, dump)
-        if lease and not ownership.gate.locked():
-            ownership.owned = Owned(lease, setup, dump.head, Context(snapshot, frame, history))
-        return lease is not None
-
-    async def _check_drift(self) -> list[drift.Drift]:
-        ownership = self._ownership
-        for store in self._peers.stores.all:
-            if stored := await store.peek(ownership.key):
-                compare = Compare(stored.setup, stored.snapshot, exact=True)
-                sources = await self._peers.assembler(ownership.profile).ask(compare)
-                return drift.describe(stored.snapshot.sources, sources.texts, stored.context().told)
-        raise ownership.not_found()
-
-    async def _inspect(self, message: Inspect) -> View:
-        ownership = self._ownership
-        owned = await ownership.still_owned()  # without the gate, so that a summary can start beside a running turn
-        if owned is None or (owned.lease.durable and not message.may_store):
-            async with ownership.gate:
-                owned = await self._own(message.may_store)
-        return owned.view()
-
-    async def _rebuild(self, message: Rebuild) -> Rebuilt | None:
-        """The one place where a snapshot is replaced. Turns since the plan are after the cut, so they are kept."""
-        async with self._ownership.gate:
-            owned = self._ownership.owned
-            if not owned or (owned.lease, owned.context.frame.generation) != (message.lease, message.base_generation):
-                return None
-            old, frame = owned.context.frame, _next_frame(owned.context, message, self._peers.clock.now())
-            try:
-                await self._ownership.commit(owned, rebuild=(frame, message.snapshot))
-            except SupersededError:
-                return None
-        seconds = self._peers.clock.now() - message.began
-        return Rebuilt(frame.generation, frame.trigger, frame.changed, frame.cut - old.cut, seconds)
-
-    async def _delete(self, interrupted: list[anyio.Event]) -> None:
-        self._reviewer.cancel()
-        await self._wind_down(interrupted)
-        async with self._ownership.gate:
-            self._ownership.owned = None
-            with anyio.CancelScope(shield=True):
-                for store in self._peers.stores.all:
-                    await store.erase(self._ownership.key.profile, self._ownership.key.id)
-
-
-def _next_frame(context: Context, rebuild: Rebuild, now: float) -> Frame:
-    old, snapshot = context.frame, rebuild.snapshot
-    generation = old.generation + 1
-    if (snapshot.digest, rebuild.cut, rebuild.lead) == (old.digest, old.cut, old.lead) and not context.told:
-        # Nothing changed, so the kept messages stay as they were sent and the provider's cache stays warm.
-        return replace(old, generation=generation, at=now, trigger=rebuild.trigger, changed=())
-    changed = drift.changed_sources(context.snapshot.sources, snapshot.sources)
-    return Frame(
-        generation, snapshot.digest, now, rebuild.trigger, changed, rebuild.cut, rebuild.lead, context.end, generation
-    )
+async def _wind_down(interrupted: list[anyio.Event]) -> bool:
+    with anyio.move_on_after(WIND_DOWN_SECONDS):
+        for ended in interrupted:
+            await ended.wait()
+    return bool(interrupted)

@@ -1,33 +1,26 @@
-"""Running one message's tool calls, in parallel. Every call ends with a result, whatever happens."""
+"""One message's tool calls: deciding which may run, and running those in parallel."""
 
 import logging
-import os
-import re
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import anyio
-import orjson
 from msgspec.structs import replace
 
-from ..messages import FindRules, Sources
-from ..ports.hooks import Approval, ToolRequest, pass_on_if_real
-from ..ports.tools import Invocation, Tool, ToolContext, ToolOutput
+from ..messages import Decision, FindRules, Sources
+from ..ports.hooks import Approval, Defer, ToolRequest, pass_on_if_real
+from ..ports.store import Setup
+from ..ports.tools import External, Invocation, Tool, ToolContext, ToolOutput
+from ..values.context import Context
 from ..values.errors import ToolError
-from ..values.events import Event, Notice, ToolFinished, ToolStarted
+from ..values.events import Emit, Notice, ToolFinished, ToolStarted
+from ..values.position import OpenCall, Position, answered_ticket
 from ..values.text import clean, shorten
-from ..values.transcript import AssistantMessage, Injection, ToolCall, ToolResult, ToolResults
-from .ownership import Owned, Ownership
+from ..values.transcript import AssistantMessage, Injection, ToolCall
+from .ownership import Ownership
+from .paths import touched_paths
 
 PARALLEL_CALLS = 64
-PATHS_PER_CALL = 1000
-
-INTERRUPTED = ToolOutput("This call was interrupted. It may or may not have taken effect.", is_error=True)
-
-_SHELL_WORD = re.compile(r""""([^"]*)"|'([^']*)'|((?:\\.|[^\s;|&<>()=`"'\\])++)""")
-_PATH_CHARS = 4096
 
 log = logging.getLogger("stillframe")
 
@@ -36,71 +29,133 @@ class ToolCalls:
     def __init__(
         self,
         ownership: Ownership,
-        owned: Owned,
+        setup: Setup,
+        context: Context,
         sources: Sources,
-        calls: tuple[ToolCall, ...],
-        emit: Callable[[Event], None],
+        deps: object,
+        emit: Emit,
+        position: Position,
         only: str | None = None,
     ) -> None:
-        """With `only`, every other tool is refused."""
-        self._ownership, self._owned, self._sources = ownership, owned, sources
-        self._calls, self._emit, self._only = calls, emit, only
-        self._outputs = [INTERRUPTED] * len(calls)
-        self._spare = sources.settings.window  # in characters, for results that are longer than their share
+        """With `only`, as in a review, every other tool is refused and no call can wait."""
+        self._ownership, self._setup, self._context, self._sources = ownership, setup, context, sources
+        self._emit, self._position, self._only = emit, position, only
+        self._tool_context = tool_context(ownership, setup, deps)
+        self._hooks = ownership.peers.hooks["approve_tool"]
+        # In characters: a quarter of the window at most, so that one result cannot fill it.
+        self._limit = min(ownership.peers.limits.tool_result_chars, sources.settings.window)
+        self._spare = sources.settings.window  # for results that are longer than their share
 
-    def results(self) -> ToolResults:
-        return ToolResults(
-            tuple(
-                ToolResult(call.id, call.name, output.text, output.is_error, output.injected)
-                for call, output in zip(self._calls, self._outputs, strict=True)
-            )
-        )
+    @property
+    def ask_first(self) -> bool:
+        """Whether there are hooks to ask, which may take any time."""
+        return bool(self._hooks)
 
-    async def run(self, deps: object) -> None:
-        context = tool_context(self._ownership, self._owned, deps)
-        for first in range(0, len(self._calls), PARALLEL_CALLS):
+    async def screen(self, calls: tuple[OpenCall, ...]) -> tuple[OpenCall, ...]:
+        """Decide for each call whether it runs, is refused, or waits for the host. None of them starts."""
+        screened = list(calls)
+
+        async def ask_hooks(index: int) -> None:
+            screened[index] = await self._ask_hooks(calls[index])
+
+        for first in range(0, len(calls) if self._hooks else 0, PARALLEL_CALLS):
             async with anyio.create_task_group() as tasks:
-                for index in range(first, min(first + PARALLEL_CALLS, len(self._calls))):
-                    tasks.start_soon(self._run_one, index, context)
-        if self._owned.setup.cwd and not self._only:
-            await self._attach_rules(self._owned.setup.cwd)
+                for index in range(first, min(first + PARALLEL_CALLS, len(calls))):
+                    tasks.start_soon(ask_hooks, index)
+        return tuple([await self._named_for_good(self._if_external(call)) for call in screened])
 
-    async def _run_one(self, index: int, context: ToolContext[Any]) -> None:
-        call, settings = self._calls[index], self._sources.settings
-        # A quarter of the window at most, so that one result cannot fill it.
-        limit = min(self._ownership.peers.limits.tool_result_chars, settings.window)
-        self._emit(ToolStarted(call.id, call.name, call.arguments))
+    def reject(self, calls: tuple[OpenCall, ...], reason: str) -> tuple[OpenCall, ...]:
+        return tuple(self._settle(call, ToolOutput(reason, is_error=True)) for call in calls)
+
+    def decide(self, calls: tuple[OpenCall, ...], decision: Decision) -> tuple[OpenCall, ...]:
+        """Apply the host's decision to the waiting call that it names."""
+
+        def apply(call: OpenCall) -> OpenCall:
+            if not decision.allow:
+                return self._settle(call, ToolOutput(_refusal(decision.reason), is_error=True))
+            if decision.result is not None:
+                return self._settle(call, ToolOutput(decision.result, images=decision.images))
+            return self._if_external(replace(call, needs=None, approved=True))
+
+        return tuple(apply(call) if call.needs and call.call.id == decision.call_id else call for call in calls)
+
+    async def run(self, calls: list[OpenCall]) -> None:
+        """Run the calls that are ready. Each is replaced in the list as soon as it has its result."""
+        ready = [index for index, call in enumerate(calls) if call.ready]
+
+        async def run_one(index: int) -> None:
+            call = calls[index].call
+            self._emit(ToolStarted(call.id, call.name, call.arguments))
+            calls[index] = self._finish(calls[index], await self._output(calls[index]))
+
+        for first in range(0, len(ready), PARALLEL_CALLS):
+            async with anyio.create_task_group() as tasks:
+                for index in ready[first : first + PARALLEL_CALLS]:
+                    tasks.start_soon(run_one, index)
+        if self._setup.cwd and not self._only:
+            await self._attach_rules(self._setup.cwd, calls)
+
+    async def _ask_hooks(self, open_call: OpenCall) -> OpenCall:
+        """A hook that refuses or fails stops the call, even if another defers it. A person may be slow: no timeout."""
+        call, deferred = open_call.call, False
         try:
-            tool = self._find(call.name)
-            approved = await self._approve(call, tool, context)
-            snapshot = self._owned.context.snapshot
-            invocation = Invocation(context, self._ownership.profile, settings, snapshot, limit, approved)
-            output = ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
-            with anyio.move_on_after(settings.agent.tool_timeout):
-                output = await tool.run(call.arguments, invocation)
+            sensitive = self._find(open_call).needs_approval(self._sources.settings)
         except ToolError as error:
-            output = ToolOutput(str(error), is_error=True)
+            return self._settle(open_call, ToolOutput(str(error), is_error=True))
+        request = ToolRequest(context=self._tool_context, name=call.name, arguments=call.arguments, sensitive=sensitive)
+        for hook in self._hooks:
+            match await hook.call(request, (Approval, Defer), None):
+                case Notice() as failure:
+                    self._emit(failure)
+                    refusal = "The call was not run, because it could not be approved."
+                    return self._settle(open_call, ToolOutput(refusal, is_error=True))
+                case Approval(allow, reason) if not allow:
+                    return self._settle(open_call, ToolOutput(_refusal(reason), is_error=True))
+                case Approval():
+                    open_call = replace(open_call, approved=True)
+                case Defer():
+                    deferred = True
+        if deferred and self._only:
+            return self._settle(open_call, ToolOutput(_refusal("Nobody is there to approve it."), is_error=True))
+        return replace(open_call, needs="approval", approved=False) if deferred else open_call
+
+    def _if_external(self, call: OpenCall) -> OpenCall:
+        """A call to a tool that the host runs waits for its result."""
+        try:
+            return replace(call, needs="result") if call.ready and isinstance(self._find(call), External) else call
+        except ToolError:
+            return call  # running it reports the cause
+
+    async def _named_for_good(self, call: OpenCall) -> OpenCall:
+        """Give a waiting call an ID that no other has had, or a decision on an earlier one would answer it too.
+
+        Models repeat an ID once it has left their context.
+        """
+        call_id, waiting = call.call.id, {other.call.id for _, other in self._position.late}
+        if call.needs and (call_id in waiting or (await self._ownership.standing(answered_ticket(call_id).id)).record):
+            return replace(call, call=replace(call.call, id=f"{call_id}-{self._context.end}"))
+        return call
+
+    async def _output(self, open_call: OpenCall) -> ToolOutput:
+        call, settings, profile = open_call.call, self._sources.settings, self._ownership.profile
+        try:
+            snapshot, tool = self._context.snapshot, self._find(open_call)
+            invocation = Invocation(self._tool_context, profile, settings, snapshot, self._limit, open_call.approved)
+            with anyio.move_on_after(settings.agent.tool_timeout):
+                return await tool.run(call.arguments, invocation)
+            return ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
+        except ToolError as error:
+            return ToolOutput(str(error), is_error=True)
         except BaseException as error:  # its text may hold secrets, so the model does not get it
             await pass_on_if_real(error)
             log.exception("the tool %r failed", call.name)
             self._emit(Notice(f"tool:{call.name}", f"the tool {call.name!r} raised {type(error).__name__}"))
-            output = ToolOutput("The tool failed with an internal error.", is_error=True)
-        limit = limit if self._only else self._make_room(len(output.text), limit)
-        if len(output.text) > limit:
-            self._emit(Notice(f"tool:{call.name}", f"its result was cut to {limit:,} characters"))
-        output = self._outputs[index] = replace(output, text=clean(shorten(output.text, limit, "this result")))
-        self._emit(ToolFinished(call.id, call.name, output.text, output.is_error))
+            return ToolOutput("The tool failed with an internal error.", is_error=True)
 
-    def _make_room(self, length: int, limit: int) -> int:
-        """Keep all results to half the window: the model must read them together, so no summary can shrink them."""
-        share = self._sources.settings.window // len(self._calls)
-        limit = min(limit, share + self._spare)
-        self._spare -= max(min(length, limit) - share, 0)
-        return limit
-
-    def _find(self, name: str) -> Tool:
-        offered = [spec.name for spec in self._owned.context.snapshot.tools]
-        if name not in offered:
+    def _find(self, call: OpenCall) -> Tool:
+        """The tool, if the model was offered it and may still use it. An approved call was offered when it was made."""
+        name, offered = call.call.name, [spec.name for spec in self._context.snapshot.tools]
+        if name not in offered and not call.approved:
             raise ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(offered) or 'none'}.")
         if self._only and name != self._only:
             raise ToolError(f"Only the {self._only} tool can be used now.")
@@ -108,65 +163,51 @@ class ToolCalls:
             raise ToolError(f"The tool {name!r} is no longer available.")
         return self._sources.tools.by_name[name]
 
-    async def _approve(self, call: ToolCall, tool: Tool, context: ToolContext[Any]) -> bool:
-        """Whether a hook said yes. One that refuses or fails stops the call. A person may be slow: no timeout."""
-        approved = False
-        sensitive = tool.needs_approval(self._sources.settings)
-        request = ToolRequest(context=context, name=call.name, arguments=call.arguments, sensitive=sensitive)
-        for hook in self._ownership.peers.hooks["approve_tool"]:
-            match await hook.call(request, Approval, None):
-                case Notice() as failure:
-                    self._emit(failure)
-                    raise ToolError("The call was not run, because it could not be approved.")
-                case Approval(allow, reason) if not allow:
-                    raise ToolError(f"The call was not approved. {reason}".strip())
-                case Approval():
-                    approved = True
-        return approved
+    def _settle(self, call: OpenCall, output: ToolOutput) -> OpenCall:
+        """Give a result to a call that does not run here. It still has both of its events."""
+        self._emit(ToolStarted(call.call.id, call.call.name, call.call.arguments))
+        return self._finish(call, output)
 
-    async def _attach_rules(self, cwd: str) -> None:
+    def _finish(self, call: OpenCall, output: ToolOutput) -> OpenCall:
+        name = call.call.name
+        limit = self._limit if self._only else self._make_room(len(output.text))
+        if len(output.text) > limit:
+            self._emit(Notice(f"tool:{name}", f"its result was cut to {limit:,} characters"))
+        text = clean(shorten(output.text, limit, "this result"))
+        self._emit(ToolFinished(call.call.id, name, text, output.is_error))
+        if output.saved and self._only:
+            self._emit(output.saved)
+        return call.finished(text, output.is_error, injected=output.injected, images=output.images)
+
+    def _make_room(self, length: int) -> int:
+        """Keep all results to half the window: the model must read them together, so no summary can shrink them."""
+        share = self._sources.settings.window // max(len(self._position.calls), 1)
+        limit = min(self._limit, share + self._spare)
+        self._spare -= max(min(length, limit) - share, 0)
+        return limit
+
+    async def _attach_rules(self, cwd: str, calls: list[OpenCall]) -> None:
         """Give each nested context file to the first call that touched its folder."""
-        delivered = set(self._owned.context.delivered)
+        given = (item.key for call in calls if call.result for item in call.result.injected if item.kind == "rules")
+        delivered = self._context.delivered.union(given)
         assembler = self._ownership.peers.assembler(self._ownership.profile)
-        for index, call in enumerate(self._calls):
-            paths = touched_paths(call.arguments)
+        for index, call in enumerate(calls):
+            paths = touched_paths(call.call.arguments) if call.result else ()
             for found in await assembler.ask(FindRules(cwd, paths)) if paths else ():
                 if not isinstance(found, Injection):
                     self._emit(found)
-                elif found.key not in delivered:
+                elif found.key not in delivered and (result := calls[index].result):
                     delivered.add(found.key)
-                    output = self._outputs[index]
-                    self._outputs[index] = replace(output, injected=(*output.injected, found))
+                    calls[index] = replace(call, result=replace(result, injected=(*result.injected, found)))
 
 
-def tool_context(ownership: Ownership, owned: Owned, deps: object) -> ToolContext[Any]:
-    cwd = Path(owned.setup.cwd) if owned.setup.cwd else None
+def _refusal(reason: str) -> str:
+    return f"The call was not approved. {reason}".strip()
+
+
+def tool_context(ownership: Ownership, setup: Setup, deps: object) -> ToolContext[Any]:
+    cwd = Path(setup.cwd) if setup.cwd else None
     return ToolContext(deps=deps, session_id=ownership.key.id, profile=ownership.profile.name, cwd=cwd)
-
-
-def touched_paths(arguments: str) -> tuple[str, ...]:
-    """The paths that a call names. Any word of a shell command may be one; those that are not find no rules."""
-    try:
-        given = orjson.loads(arguments)
-    except orjson.JSONDecodeError:
-        return ()
-    if not isinstance(given, dict):
-        return ()
-    texts = {key: value for key, value in given.items() if isinstance(value, str)}
-    paths = [texts[key] for key in ("path", "file_path", "workdir") if key in texts]
-    named = islice(chain(paths, _shell_paths(texts.get("command", ""), texts.get("workdir", ""))), PATHS_PER_CALL)
-    return tuple(dict.fromkeys(path for path in named if len(path) <= _PATH_CHARS))
-
-
-def _shell_paths(command: str, folder: str) -> Iterator[str]:
-    """Each word, from where the last `cd` led. Quotes may hold one name, or a command of their own."""
-    previous = ""
-    for match in _SHELL_WORD.finditer(command):
-        quoted = match[1] or match[2] or ""
-        word = quoted or re.sub(r"\\(.)", r"\1", match[3] or "")
-        yield (path := os.path.join(folder, word))
-        yield from _shell_paths(quoted, folder)
-        folder, previous = path[:_PATH_CHARS] if previous in ("cd", "pushd") else folder, word
 
 
 def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:

@@ -31,8 +31,9 @@ async def prepare_message(
     """Returns the same object if there is nothing to add."""
     injected = []
     if SKILLS in sources.texts and (command := _SLASH_COMMAND.match(message.text)):
+        load = LoadSkill(command[1], ownership.key.id, cwd=str(context.cwd) if context.cwd else None)
         try:
-            if skill := await ownership.peers.assembler(ownership.profile).ask(LoadSkill(command[1], ownership.key.id)):
+            if skill := await ownership.peers.assembler(ownership.profile).ask(load):
                 injected.append(skill)
         except SourceError as error:
             emit(Notice(SKILLS, str(error)))

@@ -1,61 +1,40 @@
 """Owning a session: claiming it in the store, and committing to it.
 
-The copy in RAM changes only after the store has, and is dropped whenever the two might differ.
+Child tasks call these methods, which do the I/O and then post the result to the mailbox. So the state in RAM changes
+only after the store has, and it is dropped whenever the two might differ.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, Protocol
 
 import anyio
+from msgspec.structs import replace
 
-from ..messages import View
+from ..kernel import Promise
 from ..peers import Peers
 from ..ports.profile import Profile
-from ..ports.store import Commit, Head, Lease, LoggedRequest, Resumed, SessionKey, Setup, Store, TurnRecord
-from ..values.context import Context, Frame
+from ..ports.store import Change, Commit, Lease, Resumed, SessionKey, Standing, Store
+from ..values.context import Context
 from ..values.errors import SessionNotFoundError, StoreError, SupersededError
-from ..values.snapshot import Snapshot
-from ..values.transcript import AssistantMessage, StoredMessage, ToolResult, ToolResults, ends_turn
+from ..values.position import ACTIVE, UNKNOWN_OUTCOME, Position
+from .reports import Changed, Lost, Report
+from .state import State
 
-UNKNOWN_OUTCOME = (
-    "The process stopped while this call was running, so its outcome is unknown. "
-    "It was not run again. Check its effects before you repeat it."
-)
+_LEFT_DISK = "This call was not run here: storing was switched off, and the session went on in RAM."
 
 
-@dataclass(slots=True)
-class Owned:
-    lease: Lease
-    setup: Setup
-    head: Head
-    context: Context
+class Mailbox(Protocol):
+    @property
+    def state(self) -> State | None: ...
 
-    def tokens(self, extra: int = 0) -> int:
-        """The prompt's size: what the provider last reported, plus a corrected estimate of what came since."""
-        weight, last = self.context.weight + extra, self.head.last
-        if last is None or not last.input_tokens:
-            return weight
-        reported = last.input_tokens + (last.output_tokens or 0)
-        scale = min(reported / max(last.weight, 1), 4)
-        if last.generation >= self.context.frame.prefix_since:
-            return reported + int((weight - last.weight) * max(scale, 1))
-        return int(weight * scale)
-
-    def view(self) -> View:
-        return View(self.lease, self.setup, self.context.settled(), self.head.last, self.tokens())
+    def tell(self, message: Report) -> Promise[Any]: ...
 
 
 class Ownership:
-    __slots__ = ("gate", "key", "owned", "peers", "profile")
+    __slots__ = ("key", "mailbox", "peers", "profile")
 
-    def __init__(self, peers: Peers, profile: Profile, session_id: str) -> None:
-        self.peers = peers
-        self.profile = profile
+    def __init__(self, peers: Peers, profile: Profile, session_id: str, mailbox: Mailbox) -> None:
+        self.peers, self.profile, self.mailbox = peers, profile, mailbox
         self.key = SessionKey(profile.key, session_id)
-        self.owned: Owned | None = None
-        # Held for every change. A turn holds it throughout, except while it waits for the compressor,
-        # so a rebuild never meets an open request or tool call.
-        self.gate = anyio.Lock(fast_acquire=True)
 
     def store(self, lease: Lease) -> Store:
         return self.peers.stores.choose(lease.durable)
@@ -63,76 +42,99 @@ class Ownership:
     def not_found(self) -> SessionNotFoundError:
         return SessionNotFoundError.of(self.profile.name, self.key.id)
 
-    async def still_owned(self) -> Owned | None:
-        owned = self.owned
-        return owned if owned and await self.store(owned.lease).holds(owned.lease) else None
+    def superseded(self) -> SupersededError:
+        return SupersededError(f"another runtime took over or deleted session {self.key.id!r} during this turn")
 
-    async def own(self) -> Owned:
-        """With the gate held: check the epoch, and if it has moved, claim the session and reload it."""
-        if owned := await self.still_owned():
-            return owned
-        self.owned = None
-        for store in self.peers.stores.all:
-            if resumed := await store.claim(self.key):
-                return await self._adopt(resumed)
+    async def standing(self, ticket_id: str | None = None) -> Standing:
+        """Read what the session is doing, without claiming it."""
+        if standing := await self.peers.stores.read(lambda store: store.standing(self.key, ticket_id)):
+            return standing
         raise self.not_found()
 
-    async def _adopt(self, resumed: Resumed) -> Owned:
-        owned = self.owned = Owned(resumed.lease, resumed.setup, resumed.head, resumed.context())
-        if resumed.tail and not ends_turn(last := resumed.tail[-1]):  # its owner died or was superseded mid-turn
-            calls = last.tool_calls if isinstance(last, AssistantMessage) else ()
-            unknown = ToolResults(tuple(ToolResult(call.id, call.name, UNKNOWN_OUTCOME, True) for call in calls))
-            await self.commit(owned, [*([unknown] if calls else []), AssistantMessage("", interrupted=True)])
-        return owned
+    async def still_owned(self) -> State | None:
+        """The state in RAM, if no other runtime has claimed the session since it was loaded."""
+        known = self.mailbox.state
+        if known is None or not await self.store(known.lease).holds(known.lease):
+            return None
+        state = self.mailbox.state  # a turn may have committed meanwhile
+        return state if state and state.lease == known.lease else None
 
-    async def confirm(self, owned: Owned) -> None:
-        """Mid-turn, a reload would mix two histories, so losing the session is an error."""
-        if await self.still_owned() is not owned:
-            raise self._superseded(owned)
+    async def own(self, may_store: bool = True) -> State:
+        """Check the epoch, and if it has moved, claim the session and load it."""
+        state = await self.still_owned() or await self.claim()
+        if state is None:
+            raise self.not_found()
+        return await self.leave_disk(state) if state.lease.durable and not may_store else state
 
-    async def leave_disk(self, owned: Owned) -> Owned:
-        """Storing has been switched off: go on with a copy in RAM, and leave what is on disk as it is."""
-        dump = await self.store(owned.lease).dump(self.key)
+    async def claim(self, label: str | None = None, unless_running: bool = False) -> State | None:
+        """Take the session from whoever has it. The arguments are those of `Store.claim`.
+
+        It cannot be cancelled, so that a turn which it shows as running is always known to its caller.
+        """
+        if known := self.mailbox.state:
+            self.mailbox.tell(Lost(known.lease))
+        with anyio.CancelScope(shield=True):
+            resumed = await self.peers.stores.read(lambda store: store.claim(self.key, label, unless_running))
+            if resumed:
+                return await self._adopt(resumed)
+        return None
+
+    async def _adopt(self, resumed: Resumed) -> State:
+        state = State(resumed.lease, resumed.lease, resumed.setup, resumed.head, resumed.position, resumed.context())
+        if state.position.stage in ACTIVE:  # its owner died or was superseded in mid-turn
+            try:
+                return await self.commit(state, _interruption(state, state.position))
+            except BaseException:
+                self.store(state.lease).show_idle(state.lease)
+                raise
+        self.mailbox.tell(Changed(state))
+        return state
+
+    async def leave_disk(self, state: State) -> State:
+        """Go on with a copy in RAM, because storing has been switched off. What is on disk stays there.
+
+        Calls that wait move with the session. The copy on disk refuses them, or they could run again after a restart.
+        """
+        disk = self.store(state.lease)
+        dump = await disk.dump(self.key)
         if dump is None:
             raise self.not_found()
-        self.owned = None
+        if not await disk.holds(state.lease):
+            raise self.superseded()
         with anyio.CancelScope(shield=True):  # or it could land after a deletion
-            await self.peers.stores.ram.create(self.key, dump)
-        return await self.own()
+            if state.position.waiting:
+                await self.commit(state, _interruption(state, state.position.refuse_waiting(_LEFT_DISK)))
+            disk.show_idle(state.lease)
+            self.mailbox.tell(Lost(state.lease))
+            lease = await self.peers.stores.ram.create(self.key, dump)
+        if lease is None:
+            raise self.superseded()
+        self.mailbox.tell(Changed(state := replace(state, lease=lease)))
+        return state
 
-    async def commit(
-        self,
-        owned: Owned,
-        messages: Sequence[StoredMessage] = (),
-        *,
-        head: Head | None = None,
-        requests: Sequence[LoggedRequest] = (),
-        turn: TurnRecord | None = None,
-        setup: Setup | None = None,
-        rebuild: tuple[Frame, Snapshot] | None = None,
-    ) -> None:
-        """Cannot be cancelled, so that the caller always knows what landed."""
-        head = head or owned.head
-        commit = Commit(
-            owned.lease, self.peers.clock.now(), head, owned.context.end, messages, requests, turn, setup, rebuild
-        )
+    async def commit(self, state: State, change: Change, rebuilt: Context | None = None) -> State:
+        """Write a change and return the state after it. Raises SupersededError if the lease no longer holds."""
+        if after := await self.try_commit(state, change, rebuilt):
+            return after
+        self.mailbox.tell(Lost(state.lease))
+        raise self.superseded()
+
+    async def try_commit(self, state: State, change: Change, rebuilt: Context | None = None) -> State | None:
+        """None if the store refused the change. It cannot be cancelled, so the caller always knows what landed."""
+        commit = Commit(state.lease, self.peers.clock.now(), state.context.end, change)
         try:
             with anyio.CancelScope(shield=True):
-                landed = await self.store(owned.lease).commit(commit)
+                landed = await self.store(state.lease).commit(commit)
         except StoreError:
-            self.owned = None
+            self.mailbox.tell(Lost(state.lease))
             raise
         if not landed:
-            raise self._superseded(owned)
-        owned.head, owned.setup = head, setup or owned.setup
-        for message in messages:
-            owned.context.append(message)
-        if rebuild:
-            frame, snapshot = rebuild
-            old = owned.context
-            owned.context = Context(snapshot, frame, old.stored[frame.cut - old.frame.cut :])
+            return None
+        self.mailbox.tell(Changed(state := state.after(change, rebuilt)))
+        return state
 
-    def _superseded(self, owned: Owned) -> SupersededError:
-        if self.owned is owned:
-            self.owned = None
-        return SupersededError(f"another runtime took over or deleted session {self.key.id!r} during this turn")
+
+def _interruption(state: State, position: Position) -> Change:
+    """The change that ends a turn which will not go on in this store."""
+    messages, position = position.interrupt(UNKNOWN_OUTCOME) if position.stage != "idle" else ((), position)
+    return Change(head=state.head.then(messages), messages=messages, position=position)

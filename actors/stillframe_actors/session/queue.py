@@ -1,55 +1,74 @@
-"""The queue of a session's turns, kept apart from its mailbox so that other messages always get through."""
+"""Who may change a session next. Only the mailbox calls these methods, and they do no I/O.
+
+One job is at work at a time. Turns go first come, first served. A short change, such as a rebuild, goes before any
+waiting turn, and also runs while the current turn has yielded to the compressor. So a rebuild never meets an open
+request or a running tool.
+"""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any
 
-import anyio
-
+from ..kernel import Promise
 from ..values.errors import OverloadedError
+from .turn import Turn
 
-T = TypeVar("T")
-
-
-class Place:
-    """One turn's place in the line. It can be interrupted before the turn's task has started."""
-
-    __slots__ = ("called", "left", "scope")
-
-    def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
-        self.called: anyio.Event | None = None  # both are made only if someone has to wait
-        self.left: anyio.Event | None = None
-
-    def interrupt(self) -> anyio.Event:
-        self.scope.cancel()
-        self.left = self.left or anyio.Event()
-        return self.left
+Change = tuple[Callable[[], Awaitable[Any]], Promise[Any]]
 
 
-class TurnQueue:
-    """First come, first served. A place is taken in the mailbox loop, because tasks may start in any order."""
-
-    __slots__ = ("_capacity", "places")
+class JobQueue:
+    __slots__ = ("_capacity", "_changes", "_changing", "_resuming", "_yielded", "current", "waiting")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self.places: list[Place] = []
+        self.current: Turn | None = None
+        self.waiting: list[Turn] = []
+        self._changes: list[Change] = []
+        self._changing = self._yielded = False
+        self._resuming: Promise[None] | None = None
 
-    def join(self) -> Place:
-        if len(self.places) > self._capacity:
+    @property
+    def turns(self) -> list[Turn]:
+        """The current turn, and those that wait and are still wanted."""
+        self.waiting = [turn for turn in self.waiting if not turn.answer.abandoned]
+        return [self.current, *self.waiting] if self.current else self.waiting
+
+    @property
+    def busy(self) -> bool:
+        return self._changing or self.current is not None
+
+    def check_room(self) -> None:
+        corrections = len(self.current.corrections.local) if self.current else 0
+        if len(self.turns) + corrections > self._capacity:
             raise OverloadedError(f"{self._capacity} turns are already waiting on this session (limits.queued_turns)")
-        self.places.append(Place())
-        return self.places[-1]
 
-    async def serve(self, place: Place, work: Callable[[anyio.CancelScope], Awaitable[T]]) -> T:
-        try:
-            if place is not self.places[0]:
-                place.called = anyio.Event()
-                await place.called.wait()
-            return await work(place.scope)
-        finally:
-            self.places.remove(place)
-            if place.left:
-                place.left.set()
-            if self.places and self.places[0].called:
-                self.places[0].called.set()
+    def add_change(self, change: Change) -> None:
+        self._changes.append(change)
+
+    def change_ended(self) -> None:
+        self._changing = False
+
+    def turn_yielded(self) -> None:
+        self._yielded = True
+
+    def turn_resumes(self, answer: Promise[None]) -> None:
+        self._resuming = answer
+
+    def turn_ended(self) -> None:
+        self.current, self._yielded, self._resuming = None, False, None
+
+    def next(self) -> Turn | Change | None:
+        """The job to start now, if any. A turn that has yielded is let go on before any further change."""
+        if self._changing or (self.current and not self._yielded):
+            return None
+        if self._resuming:
+            self._resuming.resolve(None)
+            self._yielded, self._resuming = False, None
+            return None
+        while self._changes:
+            if not (change := self._changes.pop(0))[1].abandoned:
+                self._changing = True
+                return change
+        if self.current is None and self.turns:
+            self.current = self.waiting.pop(0)
+            return self.current
+        return None

@@ -1,19 +1,20 @@
 """Background reviews: a side branch on the cached prefix that may only write memory. It never enters history."""
 
 import anyio
-import orjson
 
 from ..messages import Compare, Sources, View
 from ..peers import forced_rebuild
 from ..ports.hooks import ReviewEnd
-from ..ports.store import Head, Setup
-from ..values.context import Prompt
+from ..ports.store import Setup
 from ..values.errors import StillframeError
-from ..values.events import Event, MemorySaved, Notice
+from ..values.events import Emit, Event, MemorySaved, Notice
+from ..values.exchange import Completion
+from ..values.position import Position
 from ..values.settings import Settings
-from ..values.transcript import AssistantMessage, UserMessage
-from .calls import ToolCalls, with_unique_ids
-from .ownership import Owned, Ownership
+from ..values.transcript import AssistantMessage, StoredMessage, UserMessage
+from .calls import ToolCalls
+from .loop import TurnLoop
+from .ownership import Ownership
 
 MAX_REQUESTS = 4
 MAX_NEWS = 50
@@ -63,7 +64,7 @@ class Reviewer:
         with anyio.CancelScope() as scope:
             self._running.append(scope)
             try:
-                await self._review(view, saved)
+                await _Review(self._ownership, view, self._report, saved).converse()
             except StillframeError as error:
                 self._report(Notice("review", f"the memory review failed: {error}"))
             finally:
@@ -76,45 +77,51 @@ class Reviewer:
         end = ReviewEnd(session_id=ownership.key.id, profile=ownership.profile.name, saved=saved)
         for hook in ownership.peers.hooks["after_review"]:
             settings = await ownership.profile.settings()
-            self._report_notice(await hook.call(end, object, settings.agent.hook_timeout))
-
-    async def _review(self, view: View, saved: list[str]) -> None:
-        ownership, context = self._ownership, view.prompt.context
-        owned = Owned(view.lease, view.setup, Head(), context)
-        prompt = view.prompt
-        for _ in range(MAX_REQUESTS):
-            sources = await ownership.peers.assembler(ownership.profile).ask(Compare(view.setup, context.snapshot))
-            settings = sources.settings
-            if not reviews_allowed(settings, view.setup) or forced_rebuild(context, settings):
-                break
-            if not context.snapshot.has_memory:
-                break
-            if not prompt.extra:
-                wanted = _WITH_PROFILE if settings.memory.user_profile_enabled else _WITHOUT_PROFILE
-                prompt = prompt.then(UserMessage(_INSTRUCTION.format(wanted=wanted)))
-            message = await self._ask(prompt, view, sources)
-            if not message.tool_calls:
-                break
-            calls = ToolCalls(ownership, owned, sources, message.tool_calls, self._report_notice, only="memory")
-            await calls.run(deps=None)
-            prompt = prompt.then(message, calls.results())
-            for result in calls.results().results:
-                if not result.is_error and (outcome := orjson.loads(result.text))["changed"]:
-                    self._report(MemorySaved(outcome["file"], outcome["change"]))
-                    saved.append(f"{outcome['file']}: {outcome['change']}")
-
-    async def _ask(self, prompt: Prompt, view: View, sources: Sources) -> AssistantMessage:
-        ownership = self._ownership
-        completion = await ownership.peers.ask_aside(
-            "review", prompt, view, sources.settings, ownership.profile, ownership.key.id
-        )
-        earlier = (m for m in prompt.extra if isinstance(m, AssistantMessage))
-        used = prompt.context.call_ids | {call.id for message in earlier for call in message.tool_calls}
-        return with_unique_ids(completion.message, used)
-
-    def _report_notice(self, event: object) -> None:
-        if isinstance(event, Notice):
-            self._report(event)
+            if isinstance(failure := await hook.call(end, object, settings.agent.hook_timeout), Notice):
+                self._report(failure)
 
     def _report(self, event: Event) -> None:
         self._news = [*self._news[1 - MAX_NEWS :], event]
+
+
+class _Review(TurnLoop):
+    """The turn loop on a side branch: its messages follow the session's prompt, and are never stored."""
+
+    _sources: Sources
+
+    def __init__(self, ownership: Ownership, view: View, report: Emit, saved: list[str]) -> None:
+        self._ownership, self._view, self._report, self._saved = ownership, view, report, saved
+        self._prompt, self._requests = view.prompt, 0
+        self.position = Position("asking")
+
+    async def request(self) -> Completion | None:
+        ownership, view, context = self._ownership, self._view, self._prompt.context
+        self._sources = await ownership.peers.assembler(ownership.profile).ask(Compare(view.setup, context.snapshot))
+        settings = self._sources.settings
+        allowed = reviews_allowed(settings, view.setup) and not forced_rebuild(context, settings)
+        if not allowed or not context.snapshot.has_memory or self._requests >= MAX_REQUESTS:
+            self.position = Position()
+            return None
+        if not self._requests:
+            wanted = _WITH_PROFILE if settings.memory.user_profile_enabled else _WITHOUT_PROFILE
+            self._prompt = self._prompt.then(UserMessage(_INSTRUCTION.format(wanted=wanted)))
+        self._requests += 1
+        peers, session_id = ownership.peers, ownership.key.id
+        return await peers.ask_aside("review", self._prompt, view, settings, ownership.profile, session_id)
+
+    async def save(self, position: Position, *messages: StoredMessage) -> None:
+        self.position, self._prompt = position, self._prompt.then(*messages)
+
+    def tools(self) -> ToolCalls:
+        setup, context = self._view.setup, self._prompt.context
+        return ToolCalls(self._ownership, setup, context, self._sources, None, self._emit, self.position, only="memory")
+
+    def call_ids(self) -> set[str]:
+        own = (message for message in self._prompt.extra if isinstance(message, AssistantMessage))
+        return self._prompt.context.call_ids | {call.id for message in own for call in message.tool_calls}
+
+    def _emit(self, event: Event) -> None:
+        if isinstance(event, MemorySaved):
+            self._saved.append(f"{event.source}: {event.change}")
+        if isinstance(event, MemorySaved | Notice):
+            self._report(event)

@@ -1,10 +1,11 @@
 """The model's context: a snapshot plus append-only history.
 
-Each generation has one `Context`, and messages are only ever appended to it. That is why every request
-extends the last, why each message is encoded once, and why a `Prompt` stays valid while the session moves on.
+Within a generation, each context is the one before it with more messages at the end. That is why every request
+extends the last, and why each message needs to be encoded only once.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -22,7 +23,10 @@ from .transcript import (
     weigh,
 )
 
-Trigger = Literal["start", "refresh", "compress", "threshold", "overflow", "drift", "cold", "endpoint", "memory_off"]
+Trigger = Literal[
+    "start", "refresh", "compress", "threshold", "overflow", "drift", "cold", "endpoint", "memory_off", "rewind"
+]
+Ranges = tuple[tuple[int, int], ...]  # of message numbers, in order, each from its first to just past its last
 
 _ACKNOWLEDGEMENT = AssistantMessage("Understood. I will continue from that summary.")
 
@@ -39,62 +43,86 @@ class Frame(Struct, frozen=True):
     lead: tuple[Injection, ...] = ()  # what stands in for them: the summary, loaded skills and nested rules
     inherited: int = 0  # messages before this one were first sent after another prefix
     prefix_since: int = 0  # the earliest generation that had this very prefix
+    rewound: Ranges = ()  # messages from `cut` on that are no longer part of the conversation
+
+    def number(self, index: int) -> int:
+        """The number of the message that comes `index` places after the cut, rewound ones not counted."""
+        number = self.cut + index
+        for first, past in self.rewound:
+            if number >= first:
+                number += past - first
+        return number
 
 
-class Context:
-    __slots__ = ("call_ids", "delivered", "frame", "messages", "snapshot", "start", "stored", "told", "weight", "wire")
+class Lineage:
+    """Is the same object in all contexts that grew from one another, so work on their messages can be kept."""
 
-    def __init__(self, snapshot: Snapshot, frame: Frame, tail: Iterable[StoredMessage]) -> None:
-        """`tail` holds the stored messages from `frame.cut` on."""
-        self.snapshot = snapshot
-        self.frame = frame
-        self.stored: list[StoredMessage] = []  # from `frame.cut` on, as they are in the store
-        self.messages: list[StoredMessage] = []  # as the model sees them
-        self.wire: list[bytes] = []
-        self.weight = snapshot.tokens
-        self.told: dict[str, str] = {}  # each source's text as of the last drift note
-        self.delivered: set[str] = set()  # the nested rules that are in context
-        self.call_ids: set[str] = set()
-        tail = list(tail)
+    __slots__ = ("__weakref__",)
+
+
+class Context(Struct, frozen=True):
+    snapshot: Snapshot
+    frame: Frame
+    lineage: Lineage
+    weight: int  # an estimate of its tokens
+    start: int = 0  # the index in `messages` of message number `frame.cut`
+    stored: tuple[StoredMessage, ...] = ()  # from `frame.cut` on, as they are in the store
+    messages: tuple[StoredMessage, ...] = ()  # as the model sees them
+    told: Mapping[str, str] = {}  # each source's text as of the last drift note
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, frame: Frame, tail: Iterable[StoredMessage]) -> "Context":
+        """`tail` holds the stored messages from `frame.cut` on, without those that were rewound."""
+        tail, lead = tuple(tail), list[StoredMessage]()
         if frame.lead:
-            self._add(UserMessage("", injected=frame.lead))
+            lead.append(UserMessage("", injected=frame.lead))
             if not tail or isinstance(tail[0], UserMessage):
-                self._add(_ACKNOWLEDGEMENT)  # roles alternate, and the summary never comes last
-        self.start = len(self.messages)  # the index of message number `frame.cut`
-        for message in tail:
-            self.append(message)
+                lead.append(_ACKNOWLEDGEMENT)  # roles alternate, and the summary never comes last
+        weight = snapshot.tokens + sum(map(weigh, lead))
+        return cls(snapshot, frame, Lineage(), weight, len(lead), (), tuple(lead)).then(tail)
 
     @classmethod
     def bare(cls, snapshot: Snapshot) -> "Context":
         """The same model with no tools, prompt or history, for requests that cannot afford the prefix."""
         empty = Snapshot(snapshot.model, (), "You write accurate summaries of conversations.", "", "", {})
-        return cls(empty, Frame(0, empty.digest, 0, "start"), ())
+        return cls.of(empty, Frame(0, empty.digest, 0, "start"), ())
 
     @property
     def end(self) -> int:
         """The number of the next message."""
-        return self.frame.cut + len(self.stored)
+        return self.frame.number(len(self.stored))
 
-    def append(self, message: StoredMessage) -> None:
-        self._add(_inherit(message, self.snapshot) if self.end < self.frame.inherited else message)
-        self.stored.append(message)
+    @property
+    def call_ids(self) -> set[str]:
+        return {call.id for m in self.messages if isinstance(m, AssistantMessage) for call in m.tool_calls}
 
-    def _add(self, message: StoredMessage) -> None:
-        self.messages.append(message)
-        self.weight += weigh(message)
-        if isinstance(message, AssistantMessage):
-            self.call_ids.update(call.id for call in message.tool_calls)
-        for item in injections(message):
-            if item.kind == "drift":
-                self.told[item.key] = item.basis
-            elif item.kind == "rules":
-                self.delivered.add(item.key)
+    @property
+    def delivered(self) -> set[str]:
+        """The nested rules that are in context."""
+        return {item.key for message in self.messages for item in injections(message) if item.kind == "rules"}
+
+    def then(self, stored: tuple[StoredMessage, ...]) -> "Context":
+        """The context that follows this one. Call it only for what has been committed, as a lineage cannot branch."""
+        frame, seen = self.frame, stored
+        if self.end < frame.inherited:
+            seen = tuple(
+                _inherit(message, self.snapshot) if frame.number(index) < frame.inherited else message
+                for index, message in enumerate(stored, len(self.stored))
+            )
+        notes = {item.key: item.basis for message in seen for item in injections(message) if item.kind == "drift"}
+        return replace(
+            self,
+            weight=self.weight + sum(map(weigh, seen)),
+            stored=self.stored + stored,
+            messages=self.messages + seen,
+            told={**self.told, **notes} if notes else self.told,
+        )
 
     def prompt(self, *extra: StoredMessage) -> "Prompt":
         return Prompt(self, len(self.messages), extra)
 
     def settled(self) -> "Prompt":
-        """The longest prompt that is valid to send: it leaves out tool calls that are still running."""
+        """The longest prompt that is valid to send: it leaves out tool calls that have no results yet."""
         last = self.messages[-1] if self.messages else None
         running = isinstance(last, AssistantMessage) and bool(last.tool_calls)
         return Prompt(self, len(self.messages) - running)
@@ -110,7 +138,7 @@ class Prompt(Struct, frozen=True):
     @property
     def end(self) -> int:
         """The number of the first stored message that is not in this prompt."""
-        return self.context.frame.cut + self.length - self.context.start
+        return self.context.frame.number(self.length - self.context.start)
 
     def __len__(self) -> int:
         return self.length + len(self.extra)
@@ -122,12 +150,15 @@ class Prompt(Struct, frozen=True):
     def then(self, *messages: StoredMessage) -> "Prompt":
         return Prompt(self.context, self.length, self.extra + messages)
 
-    def encode(self, encode: Callable[[StoredMessage], bytes]) -> list[bytes]:
-        """One item for each message. Committed messages are encoded once and kept."""
-        wire = self.context.wire
-        for message in self.context.messages[len(wire) : self.length]:
-            wire.append(bytes(memoryview(encode(message))))  # a copy, since orjson's own bytes take 4 KiB at least
-        return wire[: self.length] + [encode(message) for message in self.extra]
+
+def within(ranges: Ranges, number: int) -> bool:
+    return any(first <= number < past for first, past in ranges)
+
+
+def gaps(numbers: Iterable[int], first: int, past: int) -> Ranges:
+    """The ranges from `first` to just before `past` that these numbers, which are in order, leave out."""
+    edges = pairwise((first - 1, *numbers, past))
+    return tuple((before + 1, after) for before, after in edges if after > before + 1)
 
 
 def _inherit(message: StoredMessage, snapshot: Snapshot) -> StoredMessage:

@@ -1,12 +1,13 @@
 """What a turn tells its caller: a stream of events, and the reply that ends it."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
 from .receipts import Receipt, Usage
 
-StopReason = Literal["finished", "length", "refusal", "max_iterations", "interrupted"]
+StopReason = Literal["finished", "length", "refusal", "max_iterations", "interrupted", "paused"]
 
 
 class _Event(Struct, frozen=True):
@@ -66,6 +67,19 @@ class RequestFinished(_Event, frozen=True, tag="request_finished"):
     receipt: Receipt
 
 
+class Reset(_Event, frozen=True, tag="reset"):
+    """Forget the turn's events so far: they come again from its start. Only `Session.watch()` gives this."""
+
+
+class PendingCall(Struct, frozen=True):
+    """A tool call that has not run, and waits for `Session.resolve()`."""
+
+    call_id: str
+    name: str
+    arguments: str  # the model's raw JSON
+    needs: Literal["approval", "result"]
+
+
 class Reply(Struct, frozen=True):
     text: str  # of the turn's last message
     stop_reason: StopReason
@@ -73,6 +87,8 @@ class Reply(Struct, frozen=True):
     stale: list[str]
     receipts: list[Receipt]
     notices: list[Notice]
+    pending: list[PendingCall] = []  # all calls of the session that wait, those of earlier turns too
+    kept: bool = True  # False if the turn was interrupted so early that its message is not in history
 
     @property
     def interrupted(self) -> bool:
@@ -94,5 +110,7 @@ Event = (
     | MemorySaved
     | Rebuilt
     | RequestFinished
+    | Reset
     | TurnFinished
 )
+Emit = Callable[[Event], None]

@@ -1,15 +1,17 @@
 """One question to the model as it unfolds, and the receipts that it leaves."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from .caching import Diagnosis, LastRequest, diagnose
 from .context import Context, Prompt
-from .events import Event, Notice
+from .events import Notice
 from .receipts import Purpose, Receipt, Usage
 from .transcript import AssistantMessage
+
+CANCELLED = "cancelled"  # the error of an attempt whose asker gave up
 
 
 class Completion(Struct, frozen=True):
@@ -20,7 +22,7 @@ class Completion(Struct, frozen=True):
 
 
 class Attempt(Struct):
-    """One HTTP request. The provider client fills it in as it goes."""
+    """One HTTP request. The provider client fills it in, and hands it over when it has ended."""
 
     at: float
     seconds: float = 0
@@ -30,51 +32,78 @@ class Attempt(Struct):
     error: str | None = None
     simulated: bool = False
     resumed: AssistantMessage | None = None  # the paused reply that this request carried after the prompt
+    text: str = ""  # of the reply, as far as it came
 
 
-class Exchange:
-    """Written by the provider client, read by the asker. It still tells what happened after a failure or a cancel."""
+class Exchange(Protocol):
+    """The asker's end of one question. It hears of each attempt, even after a failure or a cancel."""
 
-    __slots__ = ("attempts", "emit", "prompt", "purpose", "text")
+    @property
+    def streamed(self) -> bool:
+        """Whether text is shown as it comes, so that a second attempt would show it twice."""
 
-    prompt: Prompt  # what the attempts carried
+    @property
+    def on_text(self) -> Callable[[str], None]: ...
 
-    def __init__(self, purpose: Purpose, emit: Callable[[Event], None] | None = None) -> None:
-        self.purpose: Purpose = purpose
-        self.emit = emit  # takes tokens straight to the reader, if there is one
+    def on_reasoning(self, text: str) -> None: ...
+
+    def on_start(self, again: bool) -> None:
+        """An attempt begins. With `again`, it replaces the one before, whose text no longer counts."""
+
+    def on_end(self, attempt: Attempt) -> None: ...
+
+
+class SilentExchange:
+    """Keeps the attempts of a question whose text nobody watches."""
+
+    streamed = False
+
+    def __init__(self) -> None:
         self.attempts: list[Attempt] = []
-        self.text: list[str] = []  # of the latest attempt
 
-    def receipts(
-        self, context: Context, last: LastRequest | None, stale: tuple[str, ...] = (), told: tuple[str, ...] = ()
-    ) -> list[Receipt]:
-        snapshot = context.snapshot
-        receipts = []
-        for attempt in self.attempts:
-            if attempt.error:  # whatever figures it got, it says nothing about the cache
-                diagnosis = Diagnosis("not_reported", None)
-            else:
-                diagnosis = diagnose(attempt.usage, attempt.at, self.prompt, last)
-            receipts.append(
-                Receipt(
-                    purpose=self.purpose,
-                    at=attempt.at,
-                    model=snapshot.model.name,
-                    generation=context.frame.generation,
-                    snapshot=snapshot.digest,
-                    sources=snapshot.versions,
-                    stale=stale,
-                    told=told,
-                    usage=attempt.usage,
-                    cost=attempt.cost,
-                    first_token_seconds=attempt.first_token_seconds,
-                    seconds=attempt.seconds,
-                    cache=diagnosis.cache,
-                    reusable_tokens=diagnosis.reusable_tokens,
-                    miss_cause=diagnosis.cause,
-                    miss_detail=diagnosis.detail,
-                    error=attempt.error,
-                    simulated=attempt.simulated,
-                )
-            )
-        return receipts
+    def on_text(self, text: str) -> None:
+        pass
+
+    def on_reasoning(self, text: str) -> None:
+        pass
+
+    def on_start(self, again: bool) -> None:
+        pass
+
+    def on_end(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+
+
+def receipt_of(
+    attempt: Attempt,
+    purpose: Purpose,
+    prompt: Prompt,
+    context: Context,
+    last: LastRequest | None,
+    stale: tuple[str, ...] = (),
+    told: tuple[str, ...] = (),
+) -> Receipt:
+    """The receipt of an attempt that carried `prompt`, for a session with this context and this last request."""
+    snapshot = context.snapshot
+    # Whatever figures a failed attempt got, it says nothing about the cache.
+    diagnosis = Diagnosis("not_reported", None) if attempt.error else diagnose(attempt.usage, attempt.at, prompt, last)
+    return Receipt(
+        purpose=purpose,
+        at=attempt.at,
+        model=snapshot.model.name,
+        generation=context.frame.generation,
+        snapshot=snapshot.digest,
+        sources=snapshot.versions,
+        stale=stale,
+        told=told,
+        usage=attempt.usage,
+        cost=attempt.cost,
+        first_token_seconds=attempt.first_token_seconds,
+        seconds=attempt.seconds,
+        cache=diagnosis.cache,
+        reusable_tokens=diagnosis.reusable_tokens,
+        miss_cause=diagnosis.cause,
+        miss_detail=diagnosis.detail,
+        error=attempt.error,
+        simulated=attempt.simulated,
+    )

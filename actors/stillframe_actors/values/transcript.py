@@ -9,13 +9,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from .text import estimate_tokens
+from .text import digest, estimate_tokens
 
 IMAGE_TOKENS = 1500
 PDF_PAGE_TOKENS = 2000
 FRAMING_TOKENS = 4
+TITLE_CHARS = 60
 
 PDF = "application/pdf"
 
@@ -67,6 +69,8 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
     images: tuple[Image, ...] = ()
     injected: tuple[Injection, ...] = ()
     files: tuple[File, ...] = ()
+    # A correction joined a running turn. An outcome is the runtime's own message, which opens the turn of a late call.
+    kind: Literal["turn", "correction", "outcome"] = "turn"
 
     @property
     def pdfs(self) -> tuple[File, ...]:
@@ -162,6 +166,29 @@ def images_of(message: StoredMessage) -> tuple[Image, ...]:
     return message.images if isinstance(message, UserMessage) else ()
 
 
+def message_digest(message: UserMessage) -> str:
+    """What a `turn_id` is checked against, when it is sent again."""
+    return digest(msgspec.json.encode(message))
+
+
+def starts_turn(message: StoredMessage) -> bool:
+    return isinstance(message, UserMessage) and message.kind != "correction"
+
+
+def title_of(messages: Iterable[StoredMessage]) -> str:
+    """A session's title: the start of its first message, on one line."""
+    first = next((message.text for message in messages if isinstance(message, UserMessage)), "")
+    words = " ".join(first[: TITLE_CHARS * 10].split())
+    return words if len(words) <= TITLE_CHARS else words[: TITLE_CHARS - 1].rstrip() + "…"
+
+
+def count_entries(message: StoredMessage) -> int:
+    """How many entries of `Session.history()` a stored message makes."""
+    if isinstance(message, ToolResults):
+        return len(message.results)
+    return 0 if isinstance(message, UserMessage) and message.kind == "outcome" else 1
+
+
 def ends_turn(message: StoredMessage) -> bool:
     return isinstance(message, AssistantMessage) and not message.tool_calls
 
@@ -184,7 +211,7 @@ def as_history(messages: Iterable[StoredMessage]) -> Iterator[Message]:
     """The conversation as it was said, without injected text."""
     for message in messages:
         match message:
-            case UserMessage():
+            case UserMessage() if message.kind != "outcome":
                 yield Message("user", message.text, images=message.images, files=message.files)
             case AssistantMessage():
                 yield Message("assistant", message.text, tool_calls=message.tool_calls, interrupted=message.interrupted)

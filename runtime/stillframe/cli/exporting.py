@@ -33,7 +33,7 @@ async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIt
             "updated": dump.updated,
             "cwd": dump.setup.cwd,
             "instructions": dump.setup.instructions,
-            "messages": list(as_history(dump.messages)),
+            "messages": list(as_history(message for _, message in dump.kept())),
             "receipts": [request.receipt for request in dump.requests],
         }
         yield printable_json(msgspec.json.encode(record))

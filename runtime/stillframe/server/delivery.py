@@ -1,25 +1,24 @@
 """Taking a turn for an HTTP client, which may be slow or gone.
 
-The turn never waits for the client: its events pile up here, and all that are ready leave in one write. The
+The turn never waits for the client: its events pile up in its feed, and all that are ready leave in one write. The
 status line waits for the first of them, so a turn that fails at once gets a real error status. A second task
 watches the connection, and keeps the only timer.
 """
 
 import secrets
-from collections.abc import Sequence
-from itertools import groupby
 from typing import Protocol
 
 import anyio
 from starlette.types import Message, Send
 
 from stillframe_actors import messages
-from stillframe_actors.kernel import Promise
+from stillframe_actors.feed import Events
 from stillframe_actors.ports.store import Setup
 from stillframe_actors.values.errors import SessionNotFoundError
-from stillframe_actors.values.events import Event, ReasoningDelta, Reply, TextDelta
+from stillframe_actors.values.events import Event, Reply
 from stillframe_actors.values.transcript import StoredMessage, UserMessage
 
+from ..session import Session, start_turn
 from .call import Call
 from .problems import ErrorDetail, explain
 from .spans import TurnTrace
@@ -61,8 +60,7 @@ class Delivery:
         self._open = messages.Open(setup, True, history)
         self._message, self._turn_id = message, turn_id
         self._trace: TurnTrace | None = None
-        self._events: list[Event] = []
-        self._arrival: anyio.Event | None = None
+        self._events: Events | None = None
         self._started = self._ending = self._keep_alive = self._gone = False
         self._writing: anyio.CancelScope | None = None
         self._ticks = 0  # since the last write began
@@ -79,10 +77,11 @@ class Delivery:
                     await self._take()
                 except Exception as error:
                     failure = error
+                    rest = self._ready()
                     if self._started:
                         problem = explain(error, call.grant.owner)
                         call.host.metrics.errors.labels(problem.detail.code).inc()
-                        await self._write(self._ready() + self._encoder.failure(problem.detail), more=False)
+                        await self._write(rest + self._encoder.failure(problem.detail), more=False)
                 tasks.cancel_scope.cancel()
         finally:
             if self._trace:
@@ -94,46 +93,41 @@ class Delivery:
 
     async def _take(self) -> None:
         await self._call.host.pace()
-        actor = self._call.system.sessions(self._address)
-        emit = self._put if self._stream or self._trace else None
-        turn = messages.Send(self._message, None, self._turn_id, emit, ())
         if self._open.setup == Setup():
             try:  # most sessions exist, and trying saves them a question to the store
-                return await self._relay(await actor.post(turn))
+                return await self._relay()
             except SessionNotFoundError:
                 pass
-        await actor.ask(self._open)
-        return await self._relay(await actor.post(turn))
+        await self._call.system.sessions(self._address).ask(self._open)
+        return await self._relay()
 
-    async def _relay(self, turn: Promise[Reply]) -> None:
-        turn.on_done = self._wake
+    async def _relay(self) -> None:
+        session = Session(self._call.system, *self._address)
+        turn, events = await start_turn(session, self._message, None, self._turn_id, self._stream)
+        self._events = events
         try:
-            while self._stream and not turn.done:
-                if data := self._ready() or (b": keep-alive\n\n" if self._keep_alive else b""):
+            while (self._stream or self._trace) and not turn.done:
+                if data := self._ready() or (b": keep-alive\n\n" if self._keep_alive and self._stream else b""):
                     await self._write(data, more=True)
+                elif events.ended():
+                    break
                 else:
-                    self._arrival = anyio.Event()
-                    await self._arrival.wait()
+                    await events.wait()
             reply = await turn.wait()
         finally:
             await turn.abandon()
-        await self._write(self._ready() if self._stream else self._encoder.whole(self._call.shown(reply)), more=False)
-
-    def _put(self, event: Event) -> None:
-        if self._trace:
-            self._trace.note(event)
-        if self._stream:
-            self._events.append(event)
-            self._wake()
-
-    def _wake(self) -> None:
-        if self._arrival:
-            self._arrival.set()
-            self._arrival = None
+        rest = self._ready()
+        await self._write(rest if self._stream else self._encoder.whole(self._call.shown(reply)), more=False)
 
     def _ready(self) -> bytes:
-        events, self._events = self._events, []
-        return b"".join([self._encoder.event(self._call.shown(event)) for event in _joined(events)])
+        """Encode the events that have come since the last call, and show them to the trace."""
+        if not self._events or not (self._stream or self._trace):
+            return b""
+        events = list(self._events.ready())
+        if self._trace:
+            for event in events:
+                self._trace.note(event)
+        return b"".join([self._encoder.event(self._call.shown(event)) for event in events]) if self._stream else b""
 
     async def _write(self, data: bytes, more: bool) -> None:
         self._keep_alive, self._ticks, self._ending = False, 0, not more
@@ -162,7 +156,8 @@ class Delivery:
                     break
             self._ticks += 1
             self._keep_alive = True
-            self._wake()
+            if self._events:
+                self._events.wake()
         self._gone = True
         if self._turn_id is None:
             work.cancel()
@@ -175,15 +170,3 @@ class Delivery:
         with anyio.CancelScope(shield=True):
             await system.sessions.stop([self._address])
             await system.peers.stores.ram.erase(profile.key, session_id)
-
-
-def _joined(events: Sequence[Event]) -> Sequence[Event]:
-    if len(events) < 2:
-        return events
-    joined: list[Event] = []
-    for kind, run in groupby(events, type):
-        if kind is TextDelta or kind is ReasoningDelta:
-            joined.append(kind("".join([event.text for event in run])))  # type: ignore[union-attr]
-        else:
-            joined.extend(run)
-    return joined

@@ -8,7 +8,6 @@ from starlette.routing import Route
 
 from stillframe_actors.messages import Compare
 from stillframe_actors.values.caching import cache_seconds
-from stillframe_actors.values.context import Context
 from stillframe_actors.values.drift import Drift, describe
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.receipts import Receipt
@@ -80,7 +79,7 @@ async def get_layers(call: Call) -> Layers:
     dump = await call.system.dump(call.profile, call.segment("session_id"))
     frame, last = dump.frames[-1], dump.head.last
     snapshot = dump.snapshots[frame.digest]
-    told = Context(snapshot, frame, dump.messages[frame.cut :]).told
+    told = dump.context().told
     sources = await call.system.assemblers(call.profile).ask(Compare(dump.setup, snapshot, exact=True))
     texts, tiers = (
         sources.texts,
@@ -99,8 +98,8 @@ async def get_layers(call: Call) -> Layers:
         tiers=[Tier(name, text, estimate_tokens(text)) for name, text in tiers.items()],
         tools=[tool.name for tool in snapshot.tools],
         summary=next((item.text for item in frame.lead if item.kind == "summary"), None),
-        messages=len(dump.messages) - frame.cut,
-        archived_messages=frame.cut,
+        messages=sum(number >= frame.cut for number, _ in dump.kept()),
+        archived_messages=sum(number < frame.cut for number, _ in dump.kept()),
         generations=[Generation(each.generation, each.at, each.trigger, each.changed) for each in dump.frames],
         cache_expires=last.at + cache_seconds(snapshot.model)
         if last and last.generation >= frame.prefix_since

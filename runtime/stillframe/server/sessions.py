@@ -11,7 +11,7 @@ from stillframe_actors.values.transcript import Image, Message
 
 from .. import arguments
 from .call import Call
-from .delivery import STATELESS, Delivery
+from .delivery import Delivery
 from .operations import Operation
 from .problems import ErrorDetail, invalid
 
@@ -77,9 +77,8 @@ class _Native:
 async def list_sessions(call: Call) -> SessionPage:
     """List the profile's sessions, the most recently changed first."""
     offset, limit = _number(call, "offset", 0, 10**9), _number(call, "limit", PAGE, LONGEST_PAGE)
-    found = await call.runtime.sessions(profile=call.profile.name)
-    found = [info for info in found if info.stored or not info.id.startswith(STATELESS)]
-    return SessionPage(found[offset : offset + limit], len(found))
+    page = await call.system.peers.stores.sessions(call.profile.key, offset + limit, None)
+    return SessionPage(page.items[offset:], page.total)
 
 
 async def open_session(call: Call, body: NewSession) -> OpenedSession:

@@ -8,13 +8,15 @@ from stillframe_actors.values.errors import StoreError
 T = TypeVar("T")
 
 APPLICATION_ID = 0x53544652  # "STFR"
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 # Runs one statement, with `?` for each parameter, and returns its rows. What is {in braces} is for PostgreSQL alone:
 # SQLite has one writer at a time, so it needs no locks, and its triggers settle conflicts.
+# `$now` is the database's time, in seconds since the Unix epoch. `$slots` after the name of a table of records gives
+# its columns without the body, which is how they can be updated.
 Sql = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 
-Mode = Literal["write", "snapshot", "statement"]
+Mode = Literal["write", "unsynced write", "snapshot", "statement"]
 
 
 class Engine(Protocol):
@@ -29,6 +31,7 @@ class Engine(Protocol):
     def run(self, mode: Mode, work: Callable[[Sql], T]) -> T:
         """Call `work` in a write transaction, in one consistent read, or for a single statement.
 
+        An unsynced write does not wait for the disk, so a power cut may undo it.
         It may be called again after a transaction that did not commit, so it must have no other effect.
         """
 

@@ -55,6 +55,7 @@ class _Client:
     def sql(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         assert self.connection
         statement = statement.replace("?", "%b").replace("{", "").replace("}", "")
+        statement = statement.replace("$now", "extract(epoch FROM clock_timestamp())::float8").replace("$slots", "")
         cursor = self.connection.execute(statement.encode(), parameters or None, binary=bool(parameters))
         while cursor.nextset():
             pass
@@ -119,8 +120,9 @@ class PostgresEngine:
             result = work(client.sql)
             client.sql("COMMIT")
             return result
+        begin = _BEGIN_WRITE if mode == "write" else f"{_BEGIN_WRITE}; SET LOCAL synchronous_commit = off"
         if client.sql(
-            f"{_BEGIN_WRITE}; INSERT INTO writers VALUES ({client.id}, {client.serial}, now()) ON CONFLICT (id) "
+            f"{begin}; INSERT INTO writers VALUES ({client.id}, {client.serial}, now()) ON CONFLICT (id) "
             "DO UPDATE SET serial = excluded.serial, seen = now() WHERE writers.serial < excluded.serial RETURNING 1"
         ):
             results.append(work(client.sql))

@@ -1,13 +1,14 @@
-"""PostgreSQL's tables, all in the schema `stillframe`."""
+"""PostgreSQL's tables, all in the schema `stillframe`. A new database is made as format 1 was, and then upgraded."""
 
 from stillframe_actors.values.errors import StoreError
 
 from .engine import APPLICATION_ID, SCHEMA_VERSION, Sql, check_version
+from .upgrade import upgrade_records
 
 _SESSION = "session bigint NOT NULL REFERENCES sessions ON DELETE CASCADE"
-_TABLES = f"""
+_FORMAT_1 = f"""
 CREATE TABLE format (version integer NOT NULL);
-INSERT INTO format VALUES ({SCHEMA_VERSION});
+INSERT INTO format VALUES (1);
 CREATE TABLE writers (id bigint PRIMARY KEY, serial bigint NOT NULL, seen timestamptz NOT NULL);
 CREATE TABLE sessions (
     row_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, profile text NOT NULL, id text NOT NULL,
@@ -30,17 +31,48 @@ CREATE TABLE profiles (profile text PRIMARY KEY, name bytea NOT NULL);
 CREATE TABLE memories (profile text, target text, body bytea NOT NULL, PRIMARY KEY (profile, target))
 """
 
+# The three columns are renamed so that a process of format 1 which is still running can neither write nor delete.
+_FORMAT_2 = f"""
+SET LOCAL idle_in_transaction_session_timeout = '5min';
+LOCK TABLE writers, sessions, names, setups, snapshots, frames, messages, requests, turns, profiles, memories;
+UPDATE format SET version = 2;
+ALTER TABLE sessions RENAME COLUMN epoch TO owner_epoch;
+ALTER TABLE frames RENAME COLUMN digest TO snapshot;
+ALTER TABLE memories RENAME COLUMN body TO content;
+ALTER TABLE sessions
+    ADD listed integer NOT NULL DEFAULT 1, ADD parent bigint, ADD forked_at integer,
+    ADD requests integer NOT NULL DEFAULT 0, ADD corrections integer NOT NULL DEFAULT 0,
+    ADD revision integer NOT NULL DEFAULT 0, ADD running text NOT NULL DEFAULT '', ADD runner text NOT NULL DEFAULT '',
+    ADD alive_until float8 NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_time ON sessions (profile, listed, updated, id);
+ALTER TABLE messages ADD place integer;
+CREATE INDEX messages_by_place ON messages (session, place);
+ALTER TABLE requests ADD number integer, ADD unsent text;
+CREATE INDEX requests_by_session ON requests (session, number);
+CREATE TABLE titles ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE positions ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE corrections ({_SESSION}, number integer, body bytea NOT NULL, PRIMARY KEY (session, number));
+CREATE TABLE unsent ({_SESSION}, digest text, body bytea NOT NULL, PRIMARY KEY (session, digest));
+CREATE TABLE profile_states (
+    profile text PRIMARY KEY, epoch bigint NOT NULL DEFAULT 0, sessions bigint NOT NULL DEFAULT 0
+)
+"""
+
 
 def prepare(sql: Sql, name: str) -> None:
-    """Within a transaction. Nothing is written unless the schema is empty, or ours and of a version that we read."""
-    sql(f"SELECT pg_advisory_xact_lock({APPLICATION_ID}, 0)", ())  # replicas often start together
+    """Make or upgrade the schema, within a transaction. One that is not ours, or is too new, is left as it is."""
+    # Replicas often start together, and the first may be at a long upgrade.
+    sql(f"SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock({APPLICATION_ID}, 0)", ())
     tables = sql("SELECT tablename FROM pg_tables WHERE schemaname = 'stillframe'", ())
     if not tables:
         if not sql("SELECT 1 FROM pg_namespace WHERE nspname = 'stillframe'", ()):  # an administrator may make it
             sql("CREATE SCHEMA stillframe", ())
-        sql(_TABLES, ())
+        sql(_FORMAT_1, ())
     elif ("format",) not in tables:
         raise StoreError(f"{name} has a schema named stillframe that Stillframe did not make")
-    else:
-        check_version(name, sql("SELECT coalesce(max(version), 0) FROM stillframe.format", ())[0][0])
-        sql("DELETE FROM writers WHERE seen < now() - interval '30 days'", ())
+    [(version,)] = sql("SELECT coalesce(max(version), 0) FROM stillframe.format", ())
+    check_version(name, version)
+    if version < SCHEMA_VERSION:
+        sql(_FORMAT_2, ())
+        upgrade_records(sql, name)
+    sql("DELETE FROM writers WHERE seen < now() - interval '30 days'", ())

@@ -8,7 +8,7 @@ from stillframe_actors.ports.profile import MEMORY_FILES, Target
 from stillframe_actors.values.errors import SourceError, StoreError
 
 from .engine import Engine, Sql
-from .queries import marks
+from .rows import marks
 
 WRITERS = 2
 WRITE_SECONDS = 60
@@ -40,11 +40,12 @@ class ProfileStore:
         def update(sql: Sql) -> None:
             [(body,)] = sql(  # makes the row if need be, locks it and reads it
                 "INSERT INTO memories VALUES (?, ?, '') ON CONFLICT (profile, target) "
-                "DO UPDATE SET body = memories.body RETURNING body",
+                "DO UPDATE SET content = memories.content RETURNING content",
                 (profile, target),
             )
             if (text := edit(body.decode())) is not None:
-                sql("UPDATE memories SET body = ? WHERE profile = ? AND target = ?", (text.encode(), profile, target))
+                row = (text.encode(), profile, target)
+                sql("UPDATE memories SET content = ? WHERE profile = ? AND target = ?", row)
 
         await self._write(update)
 
@@ -74,7 +75,7 @@ class ProfileStore:
 
     def _read_all(self, wanted: list[tuple[str, Target]]) -> list[str]:
         profiles = list({profile for profile, _ in wanted})
-        select = f"SELECT profile, target, body FROM memories WHERE profile IN ({marks(profiles)})"
+        select = f"SELECT profile, target, content FROM memories WHERE profile IN ({marks(profiles)})"
         rows = self._engine.run("statement", lambda sql: sql(select, profiles))
         texts = {(profile, target): body.decode() for profile, target, body in rows}
         return [texts.get(key, "") for key in wanted]

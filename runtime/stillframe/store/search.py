@@ -19,7 +19,7 @@ from stillframe_actors.values.errors import StoreError, UsageError
 from stillframe_actors.values.text import clean
 from stillframe_actors.values.transcript import Message, StoredMessage, ToolResults, as_history
 
-from . import queries
+from . import reads
 
 QUERY_CHARS = 1000
 HITS = 100
@@ -66,13 +66,13 @@ class Search:
         finally:
             index.users -= 1
             self._trim()
-        found: Found = await self._read(queries.messages_at, places) if places else {}
+        found: Found = await self._read(reads.messages_at, places) if places else {}
         return await self._thread.run(lambda: [_hit(*found[place], words) for place in places if place in found])
 
     async def _catch_up(self, index: "_Index", profile: str) -> None:
-        missing = await self._thread.run(index.missing, await self._read(queries.lengths, profile) or {})
+        missing = await self._thread.run(index.missing, await self._read(reads.lengths, profile) or {})
         while step := list(islice(missing, MESSAGES_PER_STEP)):
-            await self._thread.run(index.add, await self._read(queries.messages_at, step))
+            await self._thread.run(index.add, step, await self._read(reads.messages_at, step))
 
     def _trim(self) -> None:
         size = sum(index.size for index in self._indexes.values())
@@ -89,6 +89,7 @@ class _Index:
         self.lock, self.users, self.size = anyio.Lock(), 0, 0
         self._db: sqlite3.Connection | None = None
         self._lengths: dict[int, int] = {}  # how many messages of each living session are in the index
+        self._revisions: dict[int, int] = {}  # of each session, when its messages were added
         self._dead = 0  # messages of deleted sessions, which a match skips
 
     def clear(self) -> None:
@@ -96,7 +97,13 @@ class _Index:
             self._db.close()
         self._db, self._lengths, self._dead, self.size = None, {}, 0, 0
 
-    def missing(self, stored: dict[int, int]) -> Iterator[Place]:
+    def missing(self, sessions: dict[int, tuple[int, int]]) -> Iterator[Place]:
+        """The messages to add, given each session's length and revision. No words can be taken out of the index."""
+        stored = {row: length for row, (length, _) in sessions.items()}
+        revisions = {row: revision for row, (_, revision) in sessions.items()}
+        if any(revisions.get(row, revision) != revision for row, revision in self._revisions.items()):
+            self.clear()
+        self._revisions = revisions
         self._dead += sum(length for row, length in self._lengths.items() if row not in stored)
         if self._dead > sum(stored.values()) or (self._dead and self.size > INDEX_BYTES):
             self.clear()
@@ -104,7 +111,7 @@ class _Index:
         behind = sorted((row, length) for row, length in self._lengths.items() if length < stored[row])
         return ((row, number) for row, first in behind for number in range(first, stored[row]))
 
-    def add(self, found: Found) -> None:
+    def add(self, wanted: list[Place], found: Found) -> None:
         if self.size > INDEX_BYTES:
             raise StoreError(f"this profile's search index is over the limit of {INDEX_BYTES // 2**20} MiB")
         if not self._db:
@@ -119,7 +126,7 @@ class _Index:
         if places:
             with self._db:
                 self._db.execute(f"INSERT INTO words (rowid, text) VALUES {','.join(['(?, ?)'] * len(places))}", rows)
-        self._lengths.update((row, number + 1) for row, number in places)
+        self._lengths.update((row, number + 1) for row, number in wanted)
         [(self.size,)] = self._db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 
     def match(self, words: list[str], limit: int) -> list[Place]:

@@ -7,13 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stillframe_actors.values.errors import StoreError
 
-from .engine import APPLICATION_ID, Mode, Sql, check_version
-from .sqlite_schema import SCHEMA
+from .engine import APPLICATION_ID, SCHEMA_VERSION, Mode, Sql, check_version
+from .sqlite_schema import FROM_FORMAT_1, RAM_SCHEMA, SCHEMA
+from .upgrade import upgrade_records
 
 T = TypeVar("T")
 
@@ -23,6 +25,7 @@ RAM_PAGES = 262_144  # 1 GiB
 CHECKED_BYTES = 16 * 2**20  # a larger file would take too long to check at every start
 
 _POSTGRES_ONLY = re.compile(r"\{[^}]*\}")
+_NOW = "((julianday('now') - 2440587.5) * 86400)"
 
 
 class SqliteEngine:
@@ -42,16 +45,23 @@ class SqliteEngine:
     def run(self, mode: Mode, work: Callable[[Sql], T]) -> T:
         with self._translated():
             connection = self._connection()
-
-            def sql(statement: str, parameters: Sequence[object]) -> list[tuple[Any, ...]]:
-                statement = _POSTGRES_ONLY.sub("", statement)
-                return connection.execute(statement, parameters).fetchall() if statement else []
-
+            sql = partial(self._sql, connection)
             if mode == "statement":
                 return work(sql)
-            with connection:
-                connection.execute("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
-                return work(sql)
+            if mode == "unsynced write":
+                connection.execute("PRAGMA synchronous = NORMAL")
+            try:
+                with connection:
+                    connection.execute("BEGIN" if mode == "snapshot" else "BEGIN IMMEDIATE")
+                    return work(sql)
+            finally:
+                if mode == "unsynced write":
+                    connection.execute("PRAGMA synchronous = FULL")
+
+    def _sql(self, connection: sqlite3.Connection, statement: str, parameters: Sequence[object]) -> list[Any]:
+        statement = _POSTGRES_ONLY.sub("", statement).replace("$now", _NOW)
+        statement = statement.replace("$slots", "_slots" if self._path else "")
+        return connection.execute(statement, parameters).fetchall() if statement else []
 
     def scrub(self) -> None:
         """The records have been zeroed, but the log still holds the old versions of their pages."""
@@ -97,25 +107,37 @@ class SqliteEngine:
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         """Nothing is written until the file is known to be empty, or ours and of a version that we can read."""
-        empty = self._is_empty(connection)
+        version = self._version(connection)
         connection.execute("PRAGMA temp_store = MEMORY")  # or a statement's journal could put text in a file
         if self._path:
             _use_write_ahead_log(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         else:
             connection.execute(f"PRAGMA max_page_count = {RAM_PAGES}")
-        if empty:
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                if self._is_empty(connection):  # another process may have been first
-                    for statement in SCHEMA:
-                        connection.execute(statement)
+        try:
+            if version < SCHEMA_VERSION:
+                self._make_current(connection)
+        except sqlite3.OperationalError as error:
+            if not version:
+                raise
+            problem = f"{self.name} could not be upgraded to format {SCHEMA_VERSION}, and is unchanged: {error}"
+            raise StoreError(problem) from error
+
+    def _make_current(self, connection: sqlite3.Connection) -> None:
+        """Create the tables or upgrade them, in one transaction."""
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            version = self._version(connection)  # another process may have been first
+            for statement in {0: SCHEMA if self._path else RAM_SCHEMA, 1: FROM_FORMAT_1}.get(version, ()):
+                connection.execute(statement)
+            if version == 1:
+                upgrade_records(partial(self._sql, connection), self.name)
 
     def _vet(self, path: Path) -> None:
         """A writer that closes folds a crash's log into the file, and a mere reader leaves a new log behind."""
         mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
         with closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=BUSY_SECONDS, uri=True)) as connection:
-            if self._is_empty(connection) or path.stat().st_size > CHECKED_BYTES:
+            if not self._version(connection) or path.stat().st_size > CHECKED_BYTES:
                 return
             [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
         if verdict != "ok":
@@ -124,14 +146,15 @@ class SqliteEngine:
     def _damaged(self, cause: object) -> StoreError:
         return StoreError(f"{self.name} is damaged ({cause}); restore it from a backup, or move it away to start anew")
 
-    def _is_empty(self, connection: sqlite3.Connection) -> bool:
+    def _version(self, connection: sqlite3.Connection) -> int:
+        """The file's format, or 0 if it is empty."""
         tables, application, version = connection.execute(
             "SELECT (SELECT count(*) FROM sqlite_schema), * FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise StoreError(f"{self.name} is not a Stillframe database")
         check_version(self.name, version)
-        return not tables
+        return int(version) if tables else 0
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

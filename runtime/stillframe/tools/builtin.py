@@ -10,6 +10,7 @@ from stillframe_actors.peers import Peers
 from stillframe_actors.ports.profile import MEMORY_FILES
 from stillframe_actors.ports.tools import Invocation, ToolOutput
 from stillframe_actors.values.errors import MemoryWriteError, SourceError, ToolError
+from stillframe_actors.values.events import MemorySaved
 
 from .results import to_json
 
@@ -56,7 +57,7 @@ class ActorTools:
             "usage": f"{written.used:,} of {written.limit:,} characters",
             "note": _SAVED,
         }
-        return ToolOutput(to_json(outcome))
+        return ToolOutput(to_json(outcome), saved=MemorySaved(file, change) if written.changed else None)
 
     async def session_search(
         self,

@@ -21,7 +21,7 @@ from .typed import UNDESCRIBABLE
 
 CANCEL_GRACE_SECONDS = 2  # a thread cannot be cancelled, only waited for
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class FunctionTool:
@@ -36,7 +36,7 @@ class FunctionTool:
         self._function, self._workers, self._needs_approval = function, workers, needs_approval
         described = function.func if isinstance(function, partial) else function
         name = getattr(described, "__name__", "")
-        if not callable(function) or not _NAME.fullmatch(name):
+        if not callable(function) or not TOOL_NAME.fullmatch(name):
             raise UsageError(f"a tool must be a function named with up to 64 ASCII letters, digits or _: {function!r}")
         if inspect.isgeneratorfunction(described) or inspect.isasyncgenfunction(described):
             raise UsageError(f"the tool {name!r} is a generator: it must return its result")

@@ -19,6 +19,7 @@ from stillframe_actors.values.settings import Settings
 from stillframe_actors.values.snapshot import TOOLS, Snapshot
 
 from .builtin import ActorTools
+from .external import ExternalTool, as_tool
 from .files import FileTools
 from .function import FunctionTool
 from .mcp.server import RemoteTool
@@ -30,7 +31,7 @@ from .workspace import Workspaces
 class RuntimeToolbox:
     def __init__(
         self,
-        functions: Iterable[Callable[..., Any]],
+        functions: Iterable[Callable[..., Any] | ExternalTool],
         enabled: Iterable[str],
         home: Path | None,
         peers: Peers,
@@ -38,7 +39,9 @@ class RuntimeToolbox:
         tasks: TaskGroup,
     ) -> None:
         builtin = ActorTools(peers)
-        self._hosts = [FunctionTool(function, workers) for function in functions]
+        self._hosts: list[Tool] = [
+            as_tool(given) if isinstance(given, ExternalTool) else FunctionTool(given, workers) for given in functions
+        ]
         self._local = _local_tools(enabled, home, workers)
         self._memory = [
             FunctionTool(builtin.memory, workers, lambda settings: settings.memory.write_approval),

@@ -12,4 +12,4 @@ DIALECTS = {
 
 
 def encode(prompt: Prompt) -> bytes:
-    return DIALECTS[prompt.context.snapshot.model.dialect].encode(prompt)
+    return DIALECTS[prompt.context.snapshot.model.dialect].encode(prompt, [])

@@ -42,8 +42,10 @@ def headers(key: str, model: ModelSpec) -> dict[str, str]:
     return fields
 
 
-def encode(prompt: Prompt) -> bytes:
-    return markers.marked_for_claude(prompt, _head, prompt.encode(partial(_message, prompt.context.snapshot.model)))
+def encode(prompt: Prompt, kept: list[bytes]) -> bytes:
+    return markers.marked_for_claude(
+        prompt, _head, body.encoded(prompt, kept, partial(_message, prompt.context.snapshot.model))
+    )
 
 
 def _head(snapshot: Snapshot, marked: int) -> bytes:

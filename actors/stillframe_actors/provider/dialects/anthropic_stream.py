@@ -76,6 +76,7 @@ class MessagesDecoder(Decoder):
         self._withdrawn = False
 
     def follow(self, paused: Self) -> None:
+        super().follow(paused)
         self._blocks = list(paused._blocks)
 
     def abandon(self) -> Completion:

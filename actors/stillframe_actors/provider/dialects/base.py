@@ -10,7 +10,7 @@ import msgspec
 
 from ...values.context import Prompt
 from ...values.errors import ContextOverflowError, ProviderError
-from ...values.events import Notice, ReasoningDelta, TextDelta
+from ...values.events import Notice
 from ...values.exchange import Completion, Exchange
 from ...values.receipts import Usage
 from ...values.snapshot import ModelSpec
@@ -30,13 +30,15 @@ class Decoder(ABC):
         self.model = model
         self.usage = Usage()
         self.long_write_tokens: int | None = None  # the part of the cache write that is billed for the longer TTL
+        self._reasoned = False
+        self._inherited = 0  # how many pieces came from a paused reply
         self.cost: float | None = None  # where the provider states it
         self.outputs = 0  # how many pieces the model has produced, which keep-alives and empty chunks are not
         self.buffering = False  # the model is at work on something that the provider does not stream
         self.paused = False  # the reply goes on if it is sent back
-        self.shown = False  # the reader has seen some of it
         self.ended = False  # the stream's closing event has come
-        self._exchange = exchange
+        self.pieces: list[str] = []  # of the reply's text
+        self._exchange, self._pass_on = exchange, exchange.on_text
 
     @abstractmethod
     def feed(self, data: bytes) -> None:
@@ -48,7 +50,7 @@ class Decoder(ABC):
 
     def follow(self, paused: Self) -> None:
         """Go on from the reply that `paused` has read, so that `finish` gives the two as one message."""
-        raise NotImplementedError
+        self.pieces, self._inherited = list(paused.pieces), len(paused.pieces)
 
     def abandon(self) -> Completion:
         """Give a paused reply that will not be resumed as one that was cut off."""
@@ -61,7 +63,12 @@ class Decoder(ABC):
     @property
     def watched(self) -> bool:
         """Whether anyone is reading the reply as it comes."""
-        return self._exchange.emit is not None
+        return self._exchange.streamed
+
+    @property
+    def shown(self) -> bool:
+        """Whether that reader has seen some of it."""
+        return self.watched and (self._reasoned or len(self.pieces) > self._inherited)
 
     def complete(self, message: AssistantMessage, ending: Ending, reason: str = "") -> Completion:
         """Apply what an ending means in every dialect. `reason` is the provider's account of a refusal."""
@@ -77,20 +84,17 @@ class Decoder(ABC):
 
     def on_text(self, text: str) -> None:
         self.outputs += 1
-        self._exchange.text.append(text)
-        if self._exchange.emit:
-            self.shown = True
-            self._exchange.emit(TextDelta(text))
+        self.pieces.append(text)
+        self._pass_on(text)
 
     def on_reasoning(self, text: str) -> None:
         self.outputs += 1
-        if self._exchange.emit:
-            self.shown = True
-            self._exchange.emit(ReasoningDelta(text))
+        self._reasoned = True
+        self._exchange.on_reasoning(text)
 
     @property
     def text(self) -> str:
-        return "".join(self._exchange.text)
+        return "".join(self.pieces)
 
     def opaque(self, value: object, *, bound: bool) -> tuple[Opaque]:
         model = self.model
@@ -100,7 +104,9 @@ class Decoder(ABC):
 class Dialect(NamedTuple):
     path: str
     headers: Callable[[str, ModelSpec], dict[str, str]]  # given the key
-    encode: Callable[[Prompt], bytes]  # depends on the prompt alone, so a stored request can be made again
+    # The body depends on the prompt alone, so a stored request can be made again. The list keeps the encoded messages
+    # of the prompt's lineage from one request to the next.
+    encode: Callable[[Prompt, list[bytes]], bytes]
     decoder: Callable[[ModelSpec, Exchange], Decoder]
 
 

@@ -6,16 +6,17 @@ last, so that a request is the one before it with more bytes at the end.
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import msgspec
 import orjson
 from msgspec import Struct
 
+from ...values.context import Prompt
 from ...values.snapshot import ModelSpec, ToolSpec
 from ...values.text import digest
-from ...values.transcript import AssistantMessage, File, Image, ToolCall, UserMessage
+from ...values.transcript import AssistantMessage, File, Image, StoredMessage, ToolCall, UserMessage
 from . import reasoning
 
 Json = dict[str, Any]
@@ -41,6 +42,13 @@ def open_body(model: ModelSpec, fields: Json, tools: list[Json], tail: Json) -> 
     body |= extra
     body["tools"] = [*tools, *(body.pop("tools", None) or ())] or None
     return orjson.dumps({key: value for key, value in body.items() if value is not None} | tail).removesuffix(b"]}")
+
+
+def encoded(prompt: Prompt, kept: list[bytes], encode: Callable[[StoredMessage], bytes]) -> list[bytes]:
+    """One item for each message of the prompt. Committed messages are encoded once, and added to `kept`."""
+    for message in prompt.context.messages[len(kept) : prompt.length]:
+        kept.append(bytes(memoryview(encode(message))))  # a copy, since orjson's own bytes take 4 KiB at least
+    return kept[: prompt.length] + [encode(message) for message in prompt.extra]
 
 
 def describe(tool: ToolSpec, schema_key: str = "parameters") -> Json:

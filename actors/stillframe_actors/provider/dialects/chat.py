@@ -20,9 +20,9 @@ _MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORE
 _BETWEEN = {"role": "assistant", "content": "I have the results."}
 
 
-def encode(prompt: Prompt) -> bytes:
+def encode(prompt: Prompt, kept: list[bytes]) -> bytes:
     snapshot = prompt.context.snapshot
-    messages = prompt.encode(partial(_message, snapshot.model))
+    messages = body.encoded(prompt, kept, partial(_message, snapshot.model))
     if _is_mistral(snapshot.model):
         for index in range(1, len(prompt)):
             before = prompt[index - 1]

@@ -11,11 +11,11 @@ from . import body, markers, reasoning
 from .body import Json
 
 
-def encode(prompt: Prompt) -> bytes:
+def encode(prompt: Prompt, kept: list[bytes]) -> bytes:
     snapshot = prompt.context.snapshot
     if "head" not in snapshot.wire:
         snapshot.wire["head"] = _head(snapshot)
-    return b",".join([snapshot.wire["head"], *prompt.encode(partial(_message, snapshot.model))]) + b"]}"
+    return b",".join([snapshot.wire["head"], *body.encoded(prompt, kept, partial(_message, snapshot.model))]) + b"]}"
 
 
 def _head(snapshot: Snapshot) -> bytes:

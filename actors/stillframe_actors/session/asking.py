@@ -1,0 +1,246 @@
+"""A turn's requests to the model: keeping the context fit to send, and keeping what each request left behind.
+
+Before a request, the sources are compared with the snapshot, and the compressor is asked for any rebuild that is due.
+After it, the receipts wait here until the turn's next commit takes them.
+"""
+
+from dataclasses import dataclass
+
+import anyio
+from msgspec.structs import replace
+
+from ..feed import Feed
+from ..kernel import Promise
+from ..messages import Compare, Compress, Refresh, Sources
+from ..peers import forced_rebuild, sent_by
+from ..ports.store import Change, LoggedRequest
+from ..values import drift
+from ..values.caching import LastRequest, cache_seconds
+from ..values.context import Prompt, Trigger
+from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError
+from ..values.events import Emit, Notice, RequestFinished
+from ..values.exchange import CANCELLED, Attempt, Completion, receipt_of
+from ..values.receipts import Receipt
+from ..values.transcript import Injection, StoredMessage, UserMessage, weigh
+from .exchange import TurnExchange
+from .ownership import Ownership
+from .reports import Lost, Resume, Yielded
+from .state import State
+
+OVERFLOW_ATTEMPTS = 3
+
+
+@dataclass(slots=True)
+class Backoff:
+    """Keeps a failing summary from being tried again at every turn."""
+
+    failures: int = 0
+    until: float = 0
+
+    def fail(self, now: float) -> None:
+        self.until = now + min(30 * 2**self.failures, 900)
+        self.failures = min(self.failures + 1, 10)
+
+
+class Asker:
+    sources: Sources
+
+    def __init__(self, ownership: Ownership, feed: Feed, streamed: bool, emit: Emit, backoff: Backoff) -> None:
+        self._ownership, self._peers, self._backoff = ownership, ownership.peers, backoff
+        self._feed, self._streamed, self._emit = feed, streamed, emit
+        self.began: State | None = None  # the state that the turn found
+        self.stale: tuple[str, ...] = ()
+        self.receipts: list[Receipt] = []
+        self.unsent: tuple[StoredMessage, ...] = ()  # ends with the user's message, until that is committed
+        self.last: LastRequest | None = None
+        self._early: tuple[State, Promise[Sources]] | None = None
+        self._exchange: TurnExchange | None = None  # of the request whose output is not yet committed
+        self._unlogged: list[LoggedRequest] = []
+
+    @property
+    def owns(self) -> bool:
+        state = self._ownership.mailbox.state
+        return bool(state and self.began and state.claim == self.began.claim)
+
+    @property
+    def state(self) -> State:
+        """The session's state now. In mid-turn a reload would mix two histories, so one is an error."""
+        if not self.owns or not (state := self._ownership.mailbox.state):
+            raise self._ownership.superseded()
+        return state
+
+    async def confirm(self) -> None:
+        """Raise SupersededError if another runtime has taken the session."""
+        lease = self.state.lease
+        if not await self._ownership.store(lease).holds(lease):
+            self._ownership.mailbox.tell(Lost(lease))
+            raise self._ownership.superseded()
+
+    async def compare_early(self) -> None:
+        """Start comparing the sources while the epoch is checked. Each waits for a thread, so they overlap."""
+        if known := self._ownership.mailbox.state:
+            self._early = known, await self._start_comparing(known)
+
+    async def begin(self, state: State) -> None:
+        """Take in the sources as they are, for a turn that now owns the session."""
+        self.began, early, self._early = state, self._early, None
+        await self._take_sources(early[1] if early and early[0] is state else await self._start_comparing(state))
+
+    async def compare(self) -> None:
+        """Take in the sources again, in mid-turn."""
+        await self._take_sources(await self._start_comparing(self.state))
+        for notice in self.sources.notices:
+            self._emit(notice)
+
+    async def _take_sources(self, comparison: Promise[Sources]) -> None:
+        self.sources = await comparison.wait()
+        self.stale = drift.changed_sources(self.state.context.snapshot.sources, self.sources.texts)
+
+    async def _start_comparing(self, state: State) -> Promise[Sources]:
+        return await self._peers.assembler(self._ownership.profile).post(Compare(state.setup, state.context.snapshot))
+
+    async def leave_disk_if_asked(self) -> None:
+        state = self.state
+        persist = self.sources.settings.persist and not state.setup.transient
+        if state.lease.durable and not persist:
+            await self._ownership.leave_disk(state)
+        elif persist and self._peers.stores.durable and not state.lease.durable:
+            self._emit(Notice("sessions", "storing was off for this session, so it stays in RAM; start a new one"))
+
+    async def add_unsent(self, *messages: StoredMessage) -> None:
+        """Take the messages that open the turn, and apply the drift policy."""
+        self.unsent, policy = messages, self.sources.settings.context.on_drift
+        if self.stale and (policy == "rebuild" or (policy == "rebuild_when_cold" and self._cache_is_cold())):
+            await self._compress_at_threshold()  # if that is due anyway, one rebuild serves both
+            if self.stale:
+                await self._refresh("drift" if policy == "rebuild" else "cold")
+
+    def _cache_is_cold(self) -> bool:
+        last = self.state.head.last
+        return last is None or self._peers.clock.now() - last.at > cache_seconds(self.state.context.snapshot.model)
+
+    async def ask(self) -> Completion:
+        """Ask the model, after any rebuild that is due, and with a smaller context if it overflows."""
+        settings, ownership = self.sources.settings, self._ownership
+        if not settings.loaded.model_problem and (trigger := forced_rebuild(self.state.context, settings)):
+            await self._refresh(trigger)
+        await self._compress_at_threshold()
+        for pressure in range(1, OVERFLOW_ATTEMPTS + 1):
+            try:
+                return await self._request()
+            except ContextOverflowError as overflow:
+                if not settings.compression.enabled or self._fills_window():
+                    raise
+                try:
+                    await self._rebuild(Compress(ownership.profile, ownership.key.id, "overflow", pressure))
+                except CompressionError as failure:
+                    raise ContextOverflowError(f"{overflow} ({failure})", status=overflow.status) from failure
+        return await self._request()
+
+    async def _compress_at_threshold(self) -> None:
+        settings, now = self.sources.settings, self._peers.clock.now()
+        tokens = self.state.tokens(sum(map(weigh, self.unsent)))
+        if not settings.compression.enabled or tokens < settings.compress_at or now < self._backoff.until:
+            return
+        if self._fills_window():
+            return
+        try:
+            await self._rebuild(Compress(self._ownership.profile, self._ownership.key.id, "threshold"))
+            self._backoff.failures = 0
+        except CompressionError as failure:
+            if not isinstance(failure, NothingToSummariseError):
+                self._backoff.fail(self._peers.clock.now())
+            self._emit(Notice("compression", str(failure)))
+            await self.confirm()
+
+    def _fills_window(self) -> bool:
+        """No summary could make room for such a message, so it must not cost the session its history."""
+        return sum(map(weigh, self.unsent)) > self.sources.settings.window
+
+    async def _refresh(self, trigger: Trigger) -> None:
+        await self._rebuild(Refresh(self._ownership.profile, self._ownership.key.id, trigger))
+
+    async def _rebuild(self, message: Refresh | Compress) -> None:
+        """No request or tool call is open here, so the turn can yield to the compressor's `Rebuild`."""
+        mailbox = self._ownership.mailbox
+        mailbox.tell(Yielded())
+        try:
+            rebuilt = await self._peers.compressor.ask(message)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await mailbox.tell(Resume()).wait()
+        await self.confirm()
+        for notice in rebuilt.notices:
+            self._emit(notice)
+        self._emit(rebuilt)
+        await self.compare()
+
+    async def _request(self) -> Completion:
+        state, settings, current = self.state, self.sources.settings, self.sources.texts
+        context, told = state.context, state.context.told
+        if self.unsent and settings.context.on_drift == "notify":
+            notes = drift.notes(context.snapshot.sources, current, told, self.sources.unreadable, self._emit)
+            self.unsent = (*self.unsent[:-1], _with_notes(self.unsent[-1], notes))
+            told = {**told, **{note.key: note.basis for note in notes}}
+        prompt = context.prompt(*self.unsent)
+        exchange = self._exchange = TurnExchange(self._feed, self._streamed)
+        try:
+            completion = await self._peers.complete("turn", prompt, settings, self._ownership.profile, exchange)
+        finally:
+            known = tuple(name for name in self.stale if told.get(name) == current.get(name, ""))
+            for attempt in exchange.attempts:
+                self._record(
+                    receipt_of(attempt, "turn", prompt, context, state.head.last, self.stale, known), attempt, prompt
+                )
+            if exchange.attempts and exchange.attempts[-1].error == CANCELLED:
+                self.last = _after_cancel(exchange.attempts[-1], state)
+        for notice in completion.notices:
+            self._emit(notice)
+        attempt, usage = exchange.attempts[-1], exchange.attempts[-1].usage
+        weight = context.weight + sum(map(weigh, (*prompt.extra, completion.message)))
+        self.last = LastRequest(attempt.at, context.frame.generation, usage.input_tokens, usage.output_tokens, weight)
+        return completion
+
+    def _record(self, receipt: Receipt, attempt: Attempt, prompt: Prompt) -> None:
+        self.receipts.append(receipt)
+        self._unlogged.append(LoggedRequest(receipt, sent_by(attempt, prompt)))
+        self._emit(event := RequestFinished(receipt))
+        self._peers.observe(self._ownership.key, event)
+
+    def partial_text(self) -> str:
+        """What the model had written of a reply that is not committed."""
+        return self._exchange.attempts[-1].text if self._exchange and self._exchange.attempts else ""
+
+    def unlogged(self) -> list[LoggedRequest]:
+        """The receipts for the next commit. That puts the unsent messages in history, so they need no second copy."""
+        return [
+            replace(request, sent=replace(sent, end=sent.end + len(sent.extra), extra=()))
+            if (sent := request.sent).extra and sent.extra == self.unsent and sent.end is not None
+            else request
+            for request in self._unlogged
+        ]
+
+    def committed(self) -> None:
+        self.unsent, self._exchange, self._unlogged = (), None, []
+
+    async def log(self) -> None:
+        """Store the receipts of a turn that leaves nothing in history, and note the cache entry that it may have."""
+        if self.owns and self.last:
+            change = Change(head=replace(self.state.head, last=self.last), requests=self._unlogged, ends_turn=True)
+            if await self._ownership.try_commit(self.state, change):
+                return
+        if state := self.state if self.owns else self.began:
+            await self._ownership.store(state.lease).log(state.lease, self._unlogged)
+
+
+def _after_cancel(attempt: Attempt, state: State) -> LastRequest:
+    """A request that was cancelled has still put its prefix in the provider's cache, though its size is not known."""
+    last, frame = state.head.last, state.context.frame
+    if last and last.generation >= frame.prefix_since:
+        return replace(last, at=attempt.at)
+    return LastRequest(attempt.at, frame.generation, None, None, state.context.weight)
+
+
+def _with_notes(message: StoredMessage, notes: list[Injection]) -> UserMessage:
+    assert isinstance(message, UserMessage)
+    return replace(message, injected=(*(item for item in message.injected if item.kind != "drift"), *notes))

@@ -1,0 +1,62 @@
+"""Forking: a new session that starts from a copy of this one's conversation, and so from its cached prefix."""
+
+from bisect import bisect_left
+
+from msgspec.structs import replace
+
+from ..messages import Fork
+from ..ports.store import Dump, Head, SessionKey
+from ..values.branching import frame_at, last_request, split_turns
+from ..values.context import Frame
+from ..values.errors import UsageError
+from ..values.position import ACTIVE
+from ..values.transcript import StoredMessage
+from .lifecycle import store_new
+from .ownership import Ownership
+
+_NOT_COPIED = "This call was not run: the conversation was forked while it waited."
+
+
+async def fork(ownership: Ownership, message: Fork) -> None:
+    """Copy what is committed. This claims nothing, so it works beside a turn in any process."""
+    stores, target = ownership.peers.stores, SessionKey(ownership.key.profile, message.session_id)
+    for store in stores.all:
+        if dump := await store.dump(ownership.key):
+            break
+    else:
+        raise ownership.not_found()
+    copy = replace(_copy(dump, message.drop_turns, ownership.peers.clock.now()), parent=ownership.key.id)
+    durable = store is stores.durable and (await ownership.profile.settings()).persist
+    if await stores.read(lambda store: store.setup(target)) or not await store_new(ownership, target, copy, durable):
+        raise UsageError(f"a session named {target.id!r} exists already; a fork needs a new ID")
+
+
+def _copy(dump: Dump, drop_turns: int, now: float) -> Dump:
+    """The kept messages, numbered anew, with each frame that a later rewind of them could need."""
+    conversation, position = dump.kept(), dump.position
+    if running := position.stage in ACTIVE:
+        conversation = [(number, message) for number, message in conversation if number < position.first]
+    kept, _ = split_turns(conversation, drop_turns, "drop_turns")
+    numbers, messages = [number for number, _ in kept], [message for _, message in kept]
+    whole = not running and not drop_turns
+    closing: tuple[StoredMessage, ...] = position.refuse_waiting(_NOT_COPIED).set_aside()[0] if whole else ()
+
+    latest = dump.frames[-1] if whole else next(f for f in reversed(dump.frames) if frame_at(f, numbers))
+    needed = [latest]
+    for frame in reversed(dump.frames[: latest.generation]):
+        if frame.inherited < needed[-1].inherited and frame_at(frame, numbers):
+            needed.append(frame)
+    frames = [_renumbered(frame, generation, numbers) for generation, frame in enumerate(reversed(needed))]
+    snapshots = {frame.digest: dump.snapshots[frame.digest] for frame in frames}
+    history = (*messages, *closing)
+    copy = Dump(now, now, dump.setup, Head().then(history), frames, snapshots, list(history))
+
+    requests = ((request.receipt, request.sent.end) for request in reversed(dump.requests))
+    last = last_request(requests, numbers, latest, dump.head.last, copy.context().weight)
+    head = replace(copy.head, last=last and replace(last, generation=len(frames) - 1))
+    return replace(copy, head=head, title=dump.title if kept else "", forked_at=numbers[-1] + 1 if kept else 0)
+
+
+def _renumbered(frame: Frame, generation: int, numbers: list[int]) -> Frame:
+    cut, inherited = bisect_left(numbers, frame.cut), bisect_left(numbers, frame.inherited)
+    return replace(frame, generation=generation, prefix_since=generation, cut=cut, inherited=inherited, rewound=())

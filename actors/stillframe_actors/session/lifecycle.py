@@ -1,0 +1,88 @@
+"""Creating, opening, checking and erasing a session. These run in the session's child tasks."""
+
+from functools import partial
+
+import anyio
+import anyio.lowlevel
+from msgspec.structs import replace
+
+from ..messages import Assemble, Compare, Open
+from ..ports.store import Change, Dump, Head, Lease, SessionKey, Setup
+from ..values import drift
+from ..values.context import Frame
+from ..values.errors import UsageError
+from ..values.transcript import title_of
+from .ownership import Ownership
+from .reports import Created, Exclusive, Lost
+from .state import State
+
+
+async def open_session(ownership: Ownership, message: Open) -> None:
+    """Create the session or find it, and store what the caller gave if that differs from what is stored."""
+    stored = await _stored_setup(ownership)
+    if stored is None and message.create:
+        if await _create(ownership, message):
+            return
+        stored = await _stored_setup(ownership)  # someone else made it meanwhile
+    if stored is None:
+        raise ownership.not_found()
+    given = message.setup
+    setup = replace(
+        stored,
+        cwd=stored.cwd if given.cwd is None else given.cwd,
+        instructions=stored.instructions if given.instructions is None else given.instructions,
+    )
+    if setup != stored:
+        if message.from_own_turn:
+            raise UsageError("a tool or hook cannot change its own session's cwd or instructions during the turn")
+        await ownership.mailbox.tell(Exclusive(partial(_change_setup, ownership, setup))).wait()
+
+
+async def _stored_setup(ownership: Ownership) -> Setup | None:
+    if state := await ownership.still_owned():
+        return state.setup
+    return await ownership.peers.stores.read(lambda store: store.setup(ownership.key))
+
+
+async def _change_setup(ownership: Ownership, setup: Setup) -> None:
+    state = await ownership.own((await ownership.profile.settings()).persist)
+    await ownership.commit(state, Change(head=state.head, setup=setup))
+
+
+async def _create(ownership: Ownership, message: Open) -> bool:
+    peers, setup, history = ownership.peers, message.setup, message.history
+    snapshot, sources = await peers.assembler(ownership.profile).ask(Assemble(setup))
+    now = peers.clock.now()
+    frames, snapshots = [Frame(0, snapshot.digest, now, "start")], {snapshot.digest: snapshot}
+    dump = Dump(now, now, setup, Head().then(history), frames, snapshots, list(history), title=title_of(history))
+    lease = await store_new(ownership, ownership.key, dump, sources.settings.persist and not setup.transient)
+    if lease:
+        ownership.mailbox.tell(Created(State(lease, lease, setup, dump.head, dump.position, dump.context())))
+    return lease is not None
+
+
+async def store_new(ownership: Ownership, key: SessionKey, dump: Dump, durable: bool) -> Lease | None:
+    """Add a session of this profile to one of the stores. None if its ID is taken there."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    with anyio.CancelScope(shield=True):  # or it could land after the profile's deletion had stopped this actor
+        if durable:
+            await ownership.profile.create()
+        lease = await ownership.peers.stores.choose(durable).create(key, dump)
+    return lease  # noqa: RET504 (mypy takes a cancel scope for one that may swallow an error)
+
+
+async def check_drift(ownership: Ownership) -> list[drift.Drift]:
+    stored = await ownership.peers.stores.read(lambda store: store.peek(ownership.key))
+    if stored is None:
+        raise ownership.not_found()
+    compare = Compare(stored.setup, stored.snapshot, exact=True)
+    sources = await ownership.peers.assembler(ownership.profile).ask(compare)
+    return drift.describe(stored.snapshot.sources, sources.texts, stored.context().told)
+
+
+async def erase(ownership: Ownership) -> None:
+    if state := ownership.mailbox.state:
+        ownership.mailbox.tell(Lost(state.lease))
+    with anyio.CancelScope(shield=True):
+        for store in ownership.peers.stores.all:
+            await store.erase(ownership.key.profile, ownership.key.id)

@@ -1,0 +1,57 @@
+"""What a session's child tasks post back to its mailbox. No other actor sends these."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+
+from ..messages import View
+from ..ports.store import Lease
+from .state import State
+
+
+class Changed(Struct, frozen=True):
+    """The store now holds this state."""
+
+    state: State
+
+
+class Created(Struct, frozen=True):
+    """The session was just made, so its first turn need not load it."""
+
+    state: State
+
+
+class Lost(Struct, frozen=True):
+    """What is known under this lease may differ from the store, and must be loaded again."""
+
+    lease: Lease
+
+
+class Exclusive(Struct, frozen=True):
+    """Run this change when no other is running and no turn is at work. The answer is its result."""
+
+    work: Callable[[], Awaitable[Any]]
+
+
+class Began(Struct, frozen=True):
+    """The running turn owns the session, and is not a retry of one that has ended."""
+
+
+class Yielded(Struct, frozen=True):
+    """The running turn waits for the compressor, with no request or call open, so changes may run."""
+
+
+class Resume(Struct, frozen=True):
+    """The turn that yielded wants to go on. It is answered when no change is running."""
+
+
+class ChangeEnded(Struct, frozen=True):
+    pass
+
+
+class TurnEnded(Struct, frozen=True):
+    review: View | None  # what to review, if that is due
+
+
+Report = Changed | Created | Lost | Exclusive | Began | Yielded | Resume | ChangeEnded | TurnEnded

@@ -1,0 +1,162 @@
+"""Watching a turn: from its feed if it runs in this process, and otherwise from what it commits to the store."""
+
+from collections.abc import Iterator
+
+import anyio
+
+from ..feed import Feed
+from ..kernel import Promise
+from ..messages import Watch
+from ..ports.store import Standing
+from ..values.errors import ClosedError, StillframeError, TurnConflictError, UsageError
+from ..values.events import Event, Reply, StopReason, ToolFinished, ToolStarted, TurnFinished
+from ..values.position import ACTIVE
+from ..values.receipts import total_usage
+from ..values.transcript import AssistantMessage, StoredMessage, ToolResults, starts_turn
+from .joining import POLL_SECONDS
+from .ownership import Ownership
+
+RECEIPTS = 200  # how far back those of a turn in another process are looked for
+
+
+class Watchers:
+    """The feeds of the running turn and the last one, and the watchers that wait for a turn to begin here."""
+
+    __slots__ = ("_last", "_running", "_waiting")
+
+    def __init__(self) -> None:
+        self._running: tuple[Feed, list[str]] | None = None  # with its turn IDs
+        self._last: tuple[Feed, list[str]] | None = None  # kept only if it has a turn ID to be asked for by
+        self._waiting: list[Watch] = []
+
+    def add(self, watch: Watch) -> bool:
+        """Connect a watcher to its turn. False if that is not in this process, or has not begun."""
+        for feed, turn_ids in filter(None, (self._running, self._last if watch.turn_id else None)):
+            if watch.turn_id in (None, *turn_ids):
+                watch.feed.move(feed)
+                return True
+        self._waiting = [*(other for other in self._waiting if not other.feed.ended), watch]
+        return False
+
+    def begin(self, feed: Feed, turn_ids: list[str]) -> None:
+        self._running, self._last = (feed, turn_ids), None if turn_ids else self._last
+        waiting, self._waiting = self._waiting, []
+        for watch in waiting:
+            if not watch.feed.ended and not watch.feed.items:  # else it has left, or follows another process's turn
+                self.add(watch)
+
+    def end(self) -> None:
+        """A turn that failed has no reply to give again, so its feed is not kept."""
+        if self._running and self._running[1] and self._running[0].ended:
+            self._last = self._running[0].compacted(), self._running[1]
+        self._running = None
+
+    def forget(self) -> None:
+        self._running = self._last = None
+
+
+async def follow(ownership: Ownership, watch: Watch, expected: bool, entered: Promise[None]) -> None:
+    """Read the store until the watcher's turn has ended there, or the watcher has left or been moved to a local turn.
+
+    `entered` is answered after the first look. `expected` says that a turn with that ID waits in this process.
+    """
+    error: StillframeError = ClosedError("the session stopped before the turn had ended")
+    try:
+        standing = await ownership.standing(watch.turn_id)
+        if not watch.feed.ended and not expected:
+            _check(watch.turn_id, standing)
+        entered.resolve(None)
+        await _Follower(ownership, watch).run(standing)
+    except StillframeError as failure:
+        error = failure
+    finally:
+        entered.fail(error)
+        watch.feed.end(error)
+
+
+def _check(turn_id: str | None, standing: Standing) -> None:
+    if standing.rewound:
+        raise TurnConflictError(f"turn_id {turn_id!r} belongs to a turn that was rewound")
+    if turn_id and not standing.record and not standing.is_running(turn_id):
+        raise UsageError(f"no turn with turn_id {turn_id!r} is running or stored")
+
+
+class _Follower:
+    def __init__(self, ownership: Ownership, watch: Watch) -> None:
+        self._ownership, self._turn_id, self._feed = ownership, watch.turn_id, watch.feed
+        self._told: list[tuple[int, StoredMessage]] = []
+        self._next: int | None = None  # the number of the first message not yet told, once that is known
+        self._seen_running = False
+
+    async def run(self, standing: Standing) -> None:
+        if self._turn_id is None:
+            running = standing.running and standing.position.stage in ACTIVE
+            self._next = standing.position.first if running else standing.end
+        while not self._feed.ended:
+            if reply := await self._look(standing):
+                self._feed.put(TurnFinished(reply))
+                self._feed.end()
+            else:
+                await anyio.sleep(POLL_SECONDS)
+                standing = await self._ownership.standing(self._turn_id)
+
+    async def _look(self, standing: Standing) -> Reply | None:
+        """Tell what has been committed since the last look. Returns the reply if the turn is over."""
+        state, record = self._ownership.mailbox.state, standing.record
+        if standing.running and state and state.lease == standing.lease and not record:
+            return None  # it is about to begin here
+        if self._turn_id and not record:
+            if self._seen_running and not standing.is_running(self._turn_id):
+                raise UsageError(f"the turn with turn_id {self._turn_id!r} ended without a reply")
+            self._seen_running = standing.is_running(self._turn_id)
+            return None
+        if self._next is None and record:
+            self._next = standing.end if record.first is None else record.first
+        followed = await self._tell(standing)
+        if record:
+            return record.reply if followed or not (standing.unfinished and standing.running) else None
+        going_on = standing.running and standing.position.stage in ACTIVE
+        return await self._reply(standing, followed) if self._told and (followed or not going_on) else None
+
+    async def _tell(self, standing: Standing) -> bool:
+        """Put the turn's new messages in the feed. True if another turn has begun after it."""
+        assert self._next is not None
+        store = self._ownership.store(standing.lease)
+        while self._next < standing.end and not self._feed.ended:
+            past = min(self._next + 64, standing.end)
+            for number, message in await store.messages(standing.lease, self._next, past):
+                if self._feed.ended or (self._told and starts_turn(message)):
+                    return True
+                if self._told or starts_turn(message) or not await self._only_closes(standing, number):
+                    self._told.append((number, message))
+                    for event in _events(message):
+                        self._feed.put(event)
+            self._next = past
+        return False
+
+    async def _only_closes(self, standing: Standing, number: int) -> bool:
+        """Whether this first message merely ends an earlier turn, in the same commit that opens the next."""
+        after = await self._ownership.store(standing.lease).messages(standing.lease, number + 1, number + 3)
+        return any(starts_turn(message) for _, message in after)
+
+    async def _reply(self, standing: Standing, followed: bool) -> Reply:
+        """The reply of a turn that stored none, as far as its messages and receipts tell it."""
+        first, last, position = self._told[0][0], self._told[-1][0], standing.position
+        said = [message for _, message in self._told if isinstance(message, AssistantMessage)]
+        stop: StopReason = "interrupted"
+        if said and said[-1] is self._told[-1][1] and not said[-1].tool_calls:
+            stop = "interrupted" if said[-1].interrupted else "finished"
+        elif followed or position.stage == "paused":
+            stop = "paused"
+        page = await self._ownership.store(standing.lease).requests(self._ownership.key, -RECEIPTS, None)
+        logged = page.items if page else []
+        receipts = [r.receipt for r in logged if r.receipt.purpose == "turn" and first < (r.sent.end or 0) <= last]
+        return Reply(said[-1].text if said else "", stop, total_usage(receipts), [], receipts, [], position.pending)
+
+
+def _events(message: StoredMessage) -> Iterator[str | Event]:
+    if isinstance(message, AssistantMessage):
+        yield from filter(None, [message.text])
+        yield from (ToolStarted(call.id, call.name, call.arguments) for call in message.tool_calls)
+    elif isinstance(message, ToolResults):
+        yield from (ToolFinished(r.call_id, r.name, r.text, r.is_error) for r in message.results)
