@@ -37,6 +37,21 @@ class Feed:
         self._name = self._name or secrets.token_hex(6)
         return self._name
 
+    @property
+    def named(self) -> bool:
+        """Whether a reader has been given the ID of one of its events."""
+        return bool(self._name)
+
+    def place_of(self, event_id: str) -> int | None:
+        """Where a reader stands after that event. None if it is no event of this feed."""
+        name, _, digits = event_id.rpartition("-")
+        place = int(digits) if digits.isdecimal() and len(digits) < 20 else -1
+        return place if name == self.name and 0 <= place <= sum(map(_size, self.items)) else None
+
+    def goes_on_after(self, event_id: str) -> bool:
+        """Whether that is an event of this feed, and not its latest."""
+        return self.place_of(event_id) not in (None, sum(map(_size, self.items)))
+
     def put(self, item: _Item) -> None:
         self.items.append(item)
         if self._waking:
@@ -159,10 +174,8 @@ class Events:
 
     def _seek(self, event_id: str) -> None:
         """Skip what was read before. An ID of another feed says nothing about this one, so the reader starts anew."""
-        name, _, digits = event_id.rpartition("-")
         items, self._after = self._feed.items, None
-        place = int(digits) if digits.isdecimal() and len(digits) < 20 else -1
-        if name != self._feed.name or not 0 <= place <= sum(map(_size, items)):
+        if (place := self._feed.place_of(event_id)) is None:
             self._first = Reset()
             return
         while self._place < place:

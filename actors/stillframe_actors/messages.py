@@ -68,6 +68,7 @@ class Watch(Request[None], frozen=True):
     """Fill `feed` with the events of this turn, or else of the running or the next one, until its reader ends it."""
 
     turn_id: str | None
+    after: str | None  # the ID of the last event that the reader has had
     feed: Feed
 
 

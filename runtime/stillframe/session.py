@@ -88,7 +88,7 @@ class Session:
         after = None if after is None else arguments.identifier(after, "after")
         feed = Feed()
         try:
-            await self._actor.ask(Watch(turn_id, feed))
+            await self._actor.ask(Watch(turn_id, after, feed))
             yield Events(feed, after)
         finally:
             feed.end()
@@ -194,10 +194,15 @@ def new_id(given: str | None) -> str:
 
 
 async def start_turn(
-    session: Session, given: UserMessage | Decision, deps: object, turn_id: str | None, streamed: bool
+    session: Session,
+    given: UserMessage | Decision,
+    deps: object,
+    turn_id: str | None,
+    streamed: bool,
+    method: str = "send",
 ) -> tuple[Promise[Reply], Events]:
     """Queue a turn, and give its answer and its events. Abandoning the answer cancels the turn."""
-    send = session._turn("send", given, deps, turn_id, streamed)
+    send = session._turn(method, given, deps, turn_id, streamed)
     answer = await session._actor.post(send)
     send.feed.end_with(answer)  # also if the turn is refused before it starts
     return answer, Events(send.feed)

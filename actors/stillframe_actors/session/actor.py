@@ -108,7 +108,7 @@ class SessionActor(Actor[SessionMessage | Report]):
         self._start_next()
 
     def backlog(self) -> int:
-        return len(self._queue.waiting)
+        return len(self._queue.waiting) + self._queue.corrections
 
     def _accept(self, send: Send, reply: Promise[Reply]) -> None:
         self._queue.check_room()

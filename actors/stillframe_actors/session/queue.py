@@ -36,9 +36,13 @@ class JobQueue:
     def busy(self) -> bool:
         return self._changing or self.current is not None
 
+    @property
+    def corrections(self) -> int:
+        """How many messages wait to join the current turn."""
+        return len(self.current.corrections.local) if self.current else 0
+
     def check_room(self) -> None:
-        corrections = len(self.current.corrections.local) if self.current else 0
-        if len(self.turns) + corrections > self._capacity:
+        if len(self.turns) + self.corrections > self._capacity:
             raise OverloadedError(f"{self._capacity} turns are already waiting on this session (limits.queued_turns)")
 
     def add_change(self, change: Change) -> None:

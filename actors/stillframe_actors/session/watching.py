@@ -26,28 +26,38 @@ class Watchers:
 
     def __init__(self) -> None:
         self._running: tuple[Feed, list[str]] | None = None  # with its turn IDs
-        self._last: tuple[Feed, list[str]] | None = None  # kept only if it has a turn ID to be asked for by
+        self._last: tuple[Feed, list[str]] | None = None  # kept only if a reader has an ID to ask for it by
         self._waiting: list[Watch] = []
 
     def add(self, watch: Watch) -> bool:
         """Connect a watcher to its turn. False if that is not in this process, or has not begun."""
-        for feed, turn_ids in filter(None, (self._running, self._last if watch.turn_id else None)):
-            if watch.turn_id in (None, *turn_ids):
-                watch.feed.move(feed)
-                return True
+        if feed := self._find(watch):
+            watch.feed.move(feed)
+            return True
         self._waiting = [*(other for other in self._waiting if not other.feed.ended), watch]
         return False
 
+    def _find(self, watch: Watch) -> Feed | None:
+        """A watcher that names no turn gets the last one only if it broke off in the middle of that."""
+        if watch.turn_id:
+            known = filter(None, (self._running, self._last))
+            return next((feed for feed, turn_ids in known if watch.turn_id in turn_ids), None)
+        if self._last and watch.after and self._last[0].goes_on_after(watch.after):
+            return self._last[0]
+        return self._running[0] if self._running else None
+
     def begin(self, feed: Feed, turn_ids: list[str]) -> None:
-        self._running, self._last = (feed, turn_ids), None if turn_ids else self._last
+        if self._last and set(self._last[1]) & set(turn_ids):  # a paused turn goes on, with a new feed
+            self._last = None
+        self._running = feed, turn_ids
         waiting, self._waiting = self._waiting, []
         for watch in waiting:
             if not watch.feed.ended and not watch.feed.items:  # else it has left, or follows another process's turn
                 self.add(watch)
 
     def end(self) -> None:
-        """A turn that failed has no reply to give again, so its feed is not kept."""
-        if self._running and self._running[1] and self._running[0].ended:
+        """Keep the running turn's feed as the last. A turn that failed has no reply to give again."""
+        if self._running and self._running[0].ended and (self._running[1] or self._running[0].named):
             self._last = self._running[0].compacted(), self._running[1]
         self._running = None
 

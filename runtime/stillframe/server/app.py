@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stillframe_actors.values.errors import ClosedError, UsageError
 
 from ..runtime import Runtime
-from . import chat, inspector, openapi, profiles, sessions
+from . import chat, conversation, inspector, openapi, profiles, sessions
 from .call import Call
 from .host import MAX_BODY_BYTES, MAX_PROFILE_REQUESTS, MAX_REQUESTS, Host
 from .keys import Keys
@@ -118,6 +118,7 @@ async def get_description(call: Call) -> dict[str, Any]:
 
 OPERATIONS = (
     *chat.OPERATIONS,
+    *conversation.OPERATIONS,
     *sessions.OPERATIONS,
     *inspector.OPERATIONS,
     *profiles.OPERATIONS,

@@ -12,9 +12,9 @@ from stillframe_actors.values.receipts import Usage
 
 from .call import Call
 from .chat_request import ChatRequest, read_conversation, read_request, unsupported
-from .delivery import Delivery
 from .operations import Operation
 from .problems import ErrorBody, ErrorDetail, Problem
+from .turns import TurnDelivery
 
 AGENT = "stillframe"
 BARE = "stillframe-bare"  # for titles and tags: no session, tools, skills or memory
@@ -40,7 +40,7 @@ class _Completion:
         body = {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(reply.usage)}
         return msgspec.json.encode(body)
 
-    def event(self, event: Event) -> bytes:
+    def event(self, event: Event, event_id: str) -> bytes:
         match event:
             case TextDelta(text):
                 return self._say(text)
@@ -67,7 +67,7 @@ class _Completion:
         return b"data: %b\n\n" % msgspec.json.encode({**self._head, "object": "chat.completion.chunk", **fields})
 
 
-async def create_chat_completion(call: Call, body: dict[str, Any]) -> Delivery:
+async def create_chat_completion(call: Call, body: dict[str, Any]) -> TurnDelivery:
     """Answer as OpenAI does: in the session that `X-Session-Id` names, or else from the client's history."""
     request = read_request(body)
     await _check_model(call, request.model or AGENT)
@@ -78,12 +78,12 @@ async def create_chat_completion(call: Call, body: dict[str, Any]) -> Delivery:
     encoder, stream = _Completion(request), bool(request.stream)
     if session_id is None:
         transient = Transient(bare, request.temperature, request.max_completion_tokens or request.max_tokens)
-        return Delivery(call, encoder, stream, message, Setup(None, instructions, transient), history=history)
+        return TurnDelivery(call, encoder, stream, message, Setup(None, instructions, transient), history=history)
     for name in ("temperature", "max_tokens", "max_completion_tokens"):
         if getattr(request, name) is not None:
             raise unsupported(name, "is frozen in a stored session; leave it out, or leave out X-Session-Id")
     setup, turn_id = Setup(None, instructions), call.header("Idempotency-Key")
-    return Delivery(call, encoder, stream, message, setup, session_id=session_id, turn_id=turn_id)
+    return TurnDelivery(call, encoder, stream, message, setup, session_id=session_id, turn_id=turn_id)
 
 
 async def list_models(call: Call) -> dict[str, Any]:

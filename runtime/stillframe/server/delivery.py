@@ -1,31 +1,26 @@
-"""Taking a turn for an HTTP client, which may be slow or gone.
+"""Writing a turn's answer to an HTTP client, which may be slow or gone.
 
 The turn never waits for the client: its events pile up in its feed, and all that are ready leave in one write. The
 status line waits for the first of them, so a turn that fails at once gets a real error status. A second task
 watches the connection, and keeps the only timer.
 """
 
-import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Protocol
 
 import anyio
 from starlette.types import Message, Send
 
-from stillframe_actors import messages
 from stillframe_actors.feed import Events
-from stillframe_actors.ports.store import Setup
-from stillframe_actors.values.errors import SessionNotFoundError
 from stillframe_actors.values.events import Event, Reply
-from stillframe_actors.values.transcript import StoredMessage, UserMessage
 
-from ..session import Session, start_turn
 from .call import Call
 from .problems import ErrorDetail, explain
 from .spans import TurnTrace
 
 KEEP_ALIVE_SECONDS = 5.0
 STALL_TICKS = 6  # a write that has waited through this many keep-alives has no reader
-STATELESS = "stateless:"  # starts the ID of a session that lasts for one request
 
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
@@ -35,46 +30,35 @@ class Encoder(Protocol):
 
     def whole(self, reply: Reply) -> bytes: ...
 
-    def event(self, event: Event) -> bytes:
+    def event(self, event: Event, event_id: str) -> bytes:
         """Empty for an event that the route leaves out."""
 
     def failure(self, detail: ErrorDetail) -> bytes: ...
 
 
-class Delivery:
-    def __init__(
-        self,
-        call: Call,
-        encoder: Encoder,
-        stream: bool,
-        message: UserMessage,
-        setup: Setup,
-        *,
-        session_id: str | None = None,
-        turn_id: str | None = None,
-        history: tuple[StoredMessage, ...] = (),
-    ) -> None:
-        """With no `session_id`, the turn follows `history` in a session that is dropped afterwards."""
-        self._call, self._encoder, self._stream, self._stateless = call, encoder, stream, session_id is None
-        self._address = (call.profile, session_id or STATELESS + secrets.token_hex(16))
-        self._open = messages.Open(setup, True, history)
-        self._message, self._turn_id = message, turn_id
+class Delivery(ABC):
+    """One answer. With `outlives_client`, the work goes on after the client has left, for its retry to find."""
+
+    def __init__(self, call: Call, encoder: Encoder, stream: bool, outlives_client: bool) -> None:
+        self._call, self._encoder, self._stream, self._outlives_client = call, encoder, stream, outlives_client
         self._trace: TurnTrace | None = None
         self._events: Events | None = None
         self._started = self._ending = self._keep_alive = self._gone = False
         self._writing: anyio.CancelScope | None = None
         self._ticks = 0  # since the last write began
 
+    @abstractmethod
+    async def _answer(self) -> None:
+        """Do the work, and write the whole answer."""
+
     async def run(self, send: Send) -> None:
-        """Raises the turn's error if the answer has not begun."""
+        """Answer the client. An error is raised if the answer has not begun, and otherwise ends the stream."""
         self._send, failure, call = send, None, self._call
-        session_id = None if self._stateless else self._address[1]
-        self._trace = await call.host.spans.turn(call.request.headers, call.profile, session_id)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch, tasks.cancel_scope)
                 try:
-                    await self._take()
+                    await self._answer()
                 except Exception as error:
                     failure = error
                     rest = self._ready()
@@ -86,48 +70,31 @@ class Delivery:
         finally:
             if self._trace:
                 self._trace.end(failure)
-            if self._stateless:
-                await self._drop_session()
         if failure and not self._started:
             raise failure
 
-    async def _take(self) -> None:
-        await self._call.host.pace()
-        if self._open.setup == Setup():
-            try:  # most sessions exist, and trying saves them a question to the store
-                return await self._relay()
-            except SessionNotFoundError:
-                pass
-        await self._call.system.sessions(self._address).ask(self._open)
-        return await self._relay()
-
-    async def _relay(self) -> None:
-        session = Session(self._call.system, *self._address)
-        turn, events = await start_turn(session, self._message, None, self._turn_id, self._stream)
+    async def _relay(self, events: Events, over: Callable[[], bool]) -> None:
+        """Write the events as they come, until they have ended or `over` says so. The rest is left for `_ready`."""
         self._events = events
-        try:
-            while (self._stream or self._trace) and not turn.done:
-                if data := self._ready() or (b": keep-alive\n\n" if self._keep_alive and self._stream else b""):
-                    await self._write(data, more=True)
-                elif events.ended():
-                    break
-                else:
-                    await events.wait()
-            reply = await turn.wait()
-        finally:
-            await turn.abandon()
-        rest = self._ready()
-        await self._write(rest if self._stream else self._encoder.whole(self._call.shown(reply)), more=False)
+        while (self._stream or self._trace) and not over():
+            if data := self._ready() or (b": keep-alive\n\n" if self._keep_alive and self._stream else b""):
+                await self._write(data, more=True)
+            elif events.ended():
+                break
+            else:
+                await events.wait()
 
     def _ready(self) -> bytes:
         """Encode the events that have come since the last call, and show them to the trace."""
-        if not self._events or not (self._stream or self._trace):
+        events, pieces = self._events, []
+        if not events or not (self._stream or self._trace):
             return b""
-        events = list(self._events.ready())
-        if self._trace:
-            for event in events:
+        for event in events.ready():
+            if self._trace:
                 self._trace.note(event)
-        return b"".join([self._encoder.event(self._call.shown(event)) for event in events]) if self._stream else b""
+            if self._stream:
+                pieces.append(self._encoder.event(self._call.shown(event), events.last_id))
+        return b"".join(pieces)
 
     async def _write(self, data: bytes, more: bool) -> None:
         self._keep_alive, self._ticks, self._ending = False, 0, not more
@@ -159,14 +126,7 @@ class Delivery:
             if self._events:
                 self._events.wake()
         self._gone = True
-        if self._turn_id is None:
+        if not self._outlives_client:
             work.cancel()
-        elif self._writing:  # a turn with an ID goes on, so that the client's retry gets all of it
+        elif self._writing:
             self._writing.cancel()
-
-    async def _drop_session(self) -> None:
-        """Not by `Delete`, which would also scrub the durable store, where this session never was."""
-        system, (profile, session_id) = self._call.system, self._address
-        with anyio.CancelScope(shield=True):
-            await system.sessions.stop([self._address])
-            await system.peers.stores.ram.erase(profile.key, session_id)

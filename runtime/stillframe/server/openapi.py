@@ -17,6 +17,8 @@ from .problems import ErrorBody
 _PARAMETERS = {
     "profile": "Default: the key's profile, or the root for the owner's key.",
     "session_id": "Any text of 1 to 256 characters, percent-encoded.",
+    "offset": "In `history` and `receipts`, a negative one counts from the end.",
+    "after": "The `next` of the page before.",
     "target": "`user` or `memory`.",
 }
 _HEALTH = {
@@ -51,7 +53,8 @@ def _body(operation: Operation) -> Any:
 
 
 def _reply(operation: Operation) -> Any:
-    return operation.reply or operation.hints["return"]
+    """The type of the JSON answer. None for a route that only streams."""
+    return operation.reply or (None if operation.events else operation.hints["return"])
 
 
 def _operation(operation: Operation, schemas: dict[Any, Any]) -> dict[str, Any]:
@@ -64,6 +67,10 @@ def _operation(operation: Operation, schemas: dict[Any, Any]) -> dict[str, Any]:
         responses["204"] = {"description": "Done."}
     elif reply is Response:
         responses["200"] = {"description": "Text.", "content": {"text/plain": {"schema": {"type": "string"}}}}
+    elif reply is None:
+        events = content(operation.events, "text/event-stream")
+        responses["200"] = {"description": "The data of each event.", "content": events}
+        responses["204"] = {"description": "The client has had every event."}
     else:
         events = content(operation.events, "text/event-stream") if operation.events else {}
         meaning = "The answer, or with `stream` the data of each event." if events else "The answer."
@@ -79,6 +86,6 @@ def _operation(operation: Operation, schemas: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _parameter(name: str, place: str) -> dict[str, Any]:
-    schema = {"type": "integer", "minimum": 0} if name in ("limit", "offset") else {"type": "string"}
+    schema = {"type": "integer" if name in ("limit", "offset") else "string"}
     meaning = {"description": _PARAMETERS[name]} if name in _PARAMETERS else {}
     return {"name": name, "in": place, "required": place == "path", "schema": schema, **meaning}

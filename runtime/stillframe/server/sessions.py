@@ -1,22 +1,23 @@
-"""The native routes for sessions and their turns."""
+"""The native routes that list, read, copy and rebuild sessions."""
 
-import msgspec
+import math
+from contextlib import suppress
+
 from msgspec import Struct
 
-from stillframe_actors.ports.store import SessionInfo, Setup
+from stillframe_actors.ports.store import SessionInfo
 from stillframe_actors.values.drift import Drift
-from stillframe_actors.values.events import Event, Rebuilt, Reply
+from stillframe_actors.values.events import Rebuilt
 from stillframe_actors.values.receipts import Receipt
-from stillframe_actors.values.transcript import Image, Message
+from stillframe_actors.values.transcript import Message
 
-from .. import arguments
 from .call import Call
-from .delivery import Delivery
 from .operations import Operation
-from .problems import ErrorDetail, invalid
+from .problems import invalid
 
 PAGE = 100
 LONGEST_PAGE = 10_000
+FURTHEST = 10**9
 
 
 class NewSession(Struct, forbid_unknown_fields=True):
@@ -32,27 +33,21 @@ class OpenedSession(Struct):
 class SessionPage(Struct):
     sessions: list[SessionInfo]
     total: int
+    next: str | None  # the `after` of the next page; null on the last
 
 
-class NewTurn(Struct, forbid_unknown_fields=True):
-    text: str
-    images: tuple[Image, ...] = ()
-    turn_id: str | None = None
-    stream: bool = False
+class NewFork(Struct, forbid_unknown_fields=True):
+    id: str | None = None
+    drop_turns: int = 0
 
 
-class TurnFailed(Struct, tag="error"):
-    """Ends a stream in place of `turn_finished`."""
-
-    error: ErrorDetail
+class Rewinding(Struct, forbid_unknown_fields=True):
+    turns: int = 1
 
 
 class History(Struct):
     messages: list[Message]
-
-
-class Cancelled(Struct):
-    cancelled: bool
+    total: int
 
 
 class Drifts(Struct):
@@ -61,24 +56,17 @@ class Drifts(Struct):
 
 class Receipts(Struct):
     receipts: list[Receipt]
-
-
-class _Native:
-    def whole(self, reply: Reply) -> bytes:
-        return msgspec.json.encode(reply)
-
-    def event(self, event: Event | TurnFailed) -> bytes:
-        return b"data: %b\n\n" % msgspec.json.encode(event)
-
-    def failure(self, detail: ErrorDetail) -> bytes:
-        return self.event(TurnFailed(detail))
+    total: int
 
 
 async def list_sessions(call: Call) -> SessionPage:
     """List the profile's sessions, the most recently changed first."""
-    offset, limit = _number(call, "offset", 0, 10**9), _number(call, "limit", PAGE, LONGEST_PAGE)
-    page = await call.system.peers.stores.sessions(call.profile.key, offset + limit, None)
-    return SessionPage(page.items[offset:], page.total)
+    offset, limit = _number(call, "offset", 0, FURTHEST) or 0, _number(call, "limit", 0, LONGEST_PAGE)
+    end = offset + (PAGE if limit is None else limit)
+    page = await call.system.peers.stores.sessions(call.profile.key, end + 1, _cursor(call))
+    listed = page.items[offset:end]
+    following = f"{listed[-1].updated!r}:{listed[-1].id}" if listed and len(page.items) > end else None
+    return SessionPage(listed, page.total, following)
 
 
 async def open_session(call: Call, body: NewSession) -> OpenedSession:
@@ -92,22 +80,22 @@ async def delete_session(call: Call) -> None:
     await call.session.delete()
 
 
-async def take_turn(call: Call, body: NewTurn) -> Delivery:
-    """Take a turn, creating the session if need be. The same `turn_id` again returns the same turn."""
-    message = arguments.user_message(body.text, body.images, call.system.peers.limits.message_chars)
-    turn_id = None if body.turn_id is None else arguments.identifier(body.turn_id, "turn_id")
-    session_id = call.segment("session_id")
-    return Delivery(call, _Native(), body.stream, message, Setup(), session_id=session_id, turn_id=turn_id)
-
-
 async def get_history(call: Call) -> History:
-    """Read the whole conversation, summarised turns included."""
-    return History(await call.session.history())
+    """Read the conversation, or a page of it. It has the summarised turns, and not the rewound ones."""
+    span = _span(call)
+    page = await call.system.read(call.profile, call.session.id, lambda store, key: store.history(key, *span))
+    return History(page.items, page.total)
 
 
-async def cancel_turn(call: Call) -> Cancelled:
-    """Interrupt the running turn, if there is one."""
-    return Cancelled(await call.session.cancel())
+async def fork_session(call: Call, body: NewFork) -> OpenedSession:
+    """Copy the conversation, without its last `drop_turns` turns, to a new session that reads the same cache."""
+    copy = await call.session.fork(body.id, drop_turns=body.drop_turns)
+    return OpenedSession(copy.id, copy.profile)
+
+
+async def rewind_session(call: Call, body: Rewinding) -> Rebuilt:
+    """Drop the last turns, and go on from the context as it was before them."""
+    return call.shown(await call.session.rewind(body.turns))
 
 
 async def compress_session(call: Call) -> Rebuilt:
@@ -126,27 +114,46 @@ async def get_drift(call: Call) -> Drifts:
 
 
 async def get_receipts(call: Call) -> Receipts:
-    """List the session's requests to the model."""
-    return Receipts([call.shown(receipt) for receipt in await call.session.receipts()])
+    """List the session's requests to the model, or a page of them."""
+    span = _span(call)
+    page = await call.system.read(call.profile, call.session.id, lambda store, key: store.requests(key, *span))
+    return Receipts([call.shown(request.receipt) for request in page.items], page.total)
 
 
-def _number(call: Call, name: str, default: int, most: int) -> int:
-    text = call.query.get(name, str(default))
-    if not text.isdecimal() or len(text) > len(str(most)) or int(text) > most:
-        raise invalid(f"{name} must be a whole number from 0 to {most:,}", name)
+def _span(call: Call) -> tuple[int, int | None]:
+    return _number(call, "offset", -FURTHEST, FURTHEST) or 0, _number(call, "limit", 0, LONGEST_PAGE)
+
+
+def _number(call: Call, name: str, least: int, most: int) -> int | None:
+    if (text := call.query.get(name)) is None:
+        return None
+    digits = text.removeprefix("-")
+    if not digits.isdecimal() or len(digits) > len(str(most)) or not least <= int(text) <= most:
+        raise invalid(f"{name} must be a whole number from {least:,} to {most:,}", name)
     return int(text)
 
 
+def _cursor(call: Call) -> tuple[float, str] | None:
+    if (text := call.query.get("after")) is None:
+        return None
+    time, _, session_id = text.partition(":")
+    with suppress(ValueError):
+        if session_id and math.isfinite(updated := float(time)):
+            return updated, session_id
+    raise invalid("after must be the `next` of an earlier page", "after")
+
+
 SESSION = "/v1/sessions/{session_id}"
+PAGED = ("profile", "limit", "offset")
 OPERATIONS = (
-    Operation("POST", f"{SESSION}/turns", take_turn, reply=Reply, events=Event | TurnFailed),
-    Operation("GET", "/v1/sessions", list_sessions, query=("profile", "limit", "offset")),
+    Operation("GET", "/v1/sessions", list_sessions, query=(*PAGED, "after")),
     Operation("POST", "/v1/sessions", open_session),
     Operation("DELETE", SESSION, delete_session),
-    Operation("GET", f"{SESSION}/history", get_history),
-    Operation("POST", f"{SESSION}/cancel", cancel_turn, limited=False),
+    Operation("GET", f"{SESSION}/history", get_history, query=PAGED),
+    Operation("POST", f"{SESSION}/fork", fork_session),
+    Operation("POST", f"{SESSION}/rewind", rewind_session),
     Operation("POST", f"{SESSION}/compress", compress_session),
     Operation("POST", f"{SESSION}/refresh", refresh_session),
     Operation("GET", f"{SESSION}/drift", get_drift),
-    Operation("GET", f"{SESSION}/receipts", get_receipts),
+    Operation("GET", f"{SESSION}/receipts", get_receipts, query=PAGED),
 )
