@@ -9,7 +9,7 @@ import stillframe
 
 EXPORTS = {
     "stillframe": """Runtime Session Memory Reply Usage Receipt Drift Message ToolCall Image SessionInfo ToolContext
-        ExternalTool PendingCall
+        Agent ExternalTool PendingCall
         StillframeError ClosedError CompressionError ConfigError ContextOverflowError MemoryWriteError OverloadedError
         ProviderError SessionNotFoundError SourceError StoreError SupersededError ToolError TurnConflictError
         UsageError File OutputError""",
@@ -24,8 +24,8 @@ EXPORTS = {
 
 METHODS = {
     "Runtime": {
-        "__init__": "home * config tools builtin_tools hooks model clock",
-        "session": "id * profile cwd instructions create",
+        "__init__": "home * config tools builtin_tools agents hooks model clock",
+        "session": "id * profile cwd instructions agent create",
         "sessions": "* profile limit after",
         "memory": "profile",
         "configure": "profile config",

@@ -25,12 +25,14 @@ from stillframe_actors.values.events import PendingCall, Reply
 from stillframe_actors.values.receipts import Receipt, Usage
 from stillframe_actors.values.transcript import File, Image, Message, ToolCall
 
+from .agent import Agent
 from .memory import Memory
 from .runtime import Runtime
 from .session import Session
 from .tools.external import ExternalTool
 
 __all__ = [
+    "Agent",
     "ClosedError",
     "CompressionError",
     "ConfigError",

@@ -16,6 +16,7 @@ from stillframe_actors.reentry import check_outside, in_turn_of
 from stillframe_actors.values.errors import ClosedError, UsageError
 
 from . import arguments
+from .agent import Agent, checked_agents
 from .memory import Memory
 from .session import Session, new_id
 from .system import Options, System, start
@@ -30,6 +31,7 @@ class Runtime:
         config: Overlays config.yaml, key by key.
         tools: Typed functions, sync or async, that the model may call, and `ExternalTool`s.
         builtin_tools: Which of the file and shell tools to offer to sessions that have a `cwd`.
+        agents: Named agents, each with its own instructions, tools and model. The tools above are the unnamed one's.
         hooks: Functions marked with the decorators of `stillframe.hooks`.
         model: A `stillframe.testing.ScriptedModel`, in place of the configured provider.
         clock: A `stillframe.testing.ManualClock`, in place of real time.
@@ -42,6 +44,7 @@ class Runtime:
         config: Mapping[str, Any] | None = None,
         tools: Iterable[Callable[..., Any] | ExternalTool] = (),
         builtin_tools: Iterable[str] = (),
+        agents: Mapping[str, Agent] | None = None,
         hooks: Iterable[Hook] = (),
         model: Transport | None = None,
         clock: Clock | None = None,
@@ -57,6 +60,7 @@ class Runtime:
             arguments.items(hooks, "hooks"),
             model,
             clock or SystemClock(),
+            checked_agents(agents),
         )
         for hook in self._options.hooks:
             if not isinstance(hook, Hook):
@@ -89,11 +93,13 @@ class Runtime:
         profile: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         instructions: str | None = None,
+        agent: str | None = None,
         create: bool = True,
     ) -> Session:
         """Create or resume a session. IDs are scoped by profile; with none, a random one is made.
 
         On resume, an omitted `cwd` or `instructions` keeps its stored value, and a different one is drift.
+        An omitted `agent` is kept too, and another one is a handoff, which rebuilds at once. "" is the unnamed agent.
         """
         system = system_of(self)
         if id is None and not create:
@@ -101,9 +107,11 @@ class Runtime:
         session_id = new_id(id)
         if instructions is not None:
             instructions = arguments.text(instructions, "instructions", system.peers.limits.message_chars)
+        if not isinstance(agent, str | None):
+            raise UsageError(f"agent must be the name of one of the runtime's agents, not {type(agent).__name__}")
         folder = None if cwd is None else await system.source_cache.workers.run(arguments.folder, cwd)
         owner = system.profiles[profile]
-        message = Open(Setup(folder, instructions), create, from_own_turn=in_turn_of(owner, session_id))
+        message = Open(Setup(folder, instructions, agent=agent), create, from_own_turn=in_turn_of(owner, session_id))
         await system.sessions((owner, session_id)).ask(message)
         return Session(system, owner, session_id)
 

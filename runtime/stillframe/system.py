@@ -25,6 +25,8 @@ from stillframe_actors.session.actor import SessionActor
 from stillframe_actors.values.errors import ClosedError, ConfigError, SessionNotFoundError
 from stillframe_actors.values.settings import Settings
 
+from .agent import Agent, as_config
+from .config.layers import Layer
 from .config.loader import ConfigLoader, Overlay
 from .models import endpoints
 from .profiles import HomeProfile, Profiles
@@ -50,6 +52,7 @@ class Options:
     hooks: Sequence[Hook]
     model: Transport | None
     clock: Clock
+    agents: Mapping[str, Agent]
 
 
 class System:
@@ -83,7 +86,7 @@ class System:
             observers=[],
         )
         self.toolbox = RuntimeToolbox(
-            options.tools, options.builtin_tools, options.home, self.peers, self.tool_workers, tasks
+            options.tools, options.builtin_tools, options.agents, options.home, self.peers, self.tool_workers, tasks
         )
 
     def _directory(self, name: str, create: Callable[[Any], Actor[Any]], capacity: int) -> Directory[Any]:
@@ -162,6 +165,8 @@ async def start(options: Options) -> AsyncIterator[System]:
         root = await profiles[None].settings()
         if root.loaded.store_problem:
             raise ConfigError(root.loaded.store_problem)
+        for name in options.agents:
+            root.for_agent(name)  # a mistake in code is raised now, and not at that agent's first turn
         source_cache = SourceCache(readers, options.clock)
         ram, _ = await stack.enter_async_context(open_store(None, None, source_cache.share))
         durable = None
@@ -190,7 +195,7 @@ async def start(options: Options) -> AsyncIterator[System]:
 
 
 def _loader(options: Options) -> ConfigLoader:
-    overlays = [Overlay("config", options.config)]
-    if api_mode := getattr(options.model, "api_mode", None):  # a model in process may speak only one dialect
-        overlays.append(Overlay("model", {"model": {"api_mode": api_mode}}))
-    return ConfigLoader(tuple(overlays), in_process=options.model is not None)
+    overlays = Overlay("Agent", as_config(options.agents)), Overlay("config", options.config)
+    api_mode = getattr(options.model, "api_mode", None)  # a model in process may speak only one dialect
+    fixed = (Layer("model", {"model": {"api_mode": api_mode}}),) if api_mode else ()
+    return ConfigLoader(overlays, options.model is not None, fixed)

@@ -80,13 +80,14 @@ class AssemblerActor(Actor[AssemblerMessage]):
     ) -> Sources:
         """Read the sources, to compare them with `frozen`. For a new snapshot, `without` says what it leaves out."""
         watched = await self._watch()
-        settings, bare = watched.settings, bool(setup.transient and setup.transient.bare)
+        settings, bare = watched.settings.for_agent(setup.agent), bool(setup.transient and setup.transient.bare)
+        role = settings.loaded.role
         if frozen and without is None:
             model = _model(settings.model_spec_for(frozen.model), setup, frozen.model.without)
         else:
             model = _model(settings.model_spec, setup, without or ())
         catalogue, found = await self._files(settings, setup.cwd, exact)
-        if bare or not model.takes_tools:
+        if bare or not model.takes_tools or (role and not role.skills):
             catalogue = Catalogue((), ())
         tools = await self._toolbox.select(self._profile, settings, setup, bool(catalogue.skills), exact, frozen)
         if not model.takes_tools:
@@ -100,7 +101,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         standing = settings.loaded.hermes.system_prompt if revision and not bare else ""
         texts = {
             SKILLS: index,
-            INSTRUCTIONS: "\n\n".join(filter(None, (standing, setup.instructions))),
+            INSTRUCTIONS: "\n\n".join(filter(None, (standing, role.instructions if role else "", setup.instructions))),
             TOOLS: tools.listing_for(frozen) if frozen and without is None else tools.listing,
             MODEL: model.listing,
         }

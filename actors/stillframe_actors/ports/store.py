@@ -45,6 +45,9 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     cwd: str | None = None
     instructions: str | None = None
     transient: Transient | None = None
+    agent: str | None = None  # None is the unnamed agent
+    root: str | None = None  # for a delegate's session: the ID of the session at the top, with which it is erased
+    depth: int = 0  # how many delegations lead from there to this one
 
 
 class Head(Struct, frozen=True, array_like=True):

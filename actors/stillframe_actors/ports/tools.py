@@ -28,6 +28,7 @@ class ToolContext(Generic[Deps]):
     session_id: str
     profile: str | None
     cwd: Path | None = None
+    agent: str | None = None  # the one at work, which may be a delegate of that session's agent
 
 
 class Invocation(Struct, frozen=True):
@@ -65,8 +66,8 @@ class Tool(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class External:
-    """A tool that the host runs. A call to it waits for `Session.resolve()` to bring the result."""
+class _Declared:
+    """A tool with no function of its own. The session sees to its calls."""
 
     spec: ToolSpec
 
@@ -79,6 +80,21 @@ class External:
 
     async def run(self, arguments: str, invocation: Invocation) -> ToolOutput:
         raise ToolError(f"The tool {self.spec.name!r} is not run here.")
+
+
+class External(_Declared):
+    """A tool that the host runs. A call to it waits for `Session.resolve()` to bring the result."""
+
+
+class Delegate(_Declared):
+    """A tool that hands a task to the agent of the same name, in a session of its own."""
+
+    @classmethod
+    def of(cls, agent: str, description: str) -> "Delegate":
+        task = {"type": "string", "description": "All that the agent needs to know. It cannot see this conversation."}
+        schema = {"type": "object", "properties": {"task": task}, "required": ["task"]}
+        about = description or f"Hand a task to the agent {agent}, and get its answer."
+        return cls(ToolSpec(agent, about, msgspec.json.encode(schema).decode()))
 
 
 class Toolset:

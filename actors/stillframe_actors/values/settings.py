@@ -9,7 +9,9 @@ import orjson
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from .errors import ConfigError
 from .events import Notice
+from .roles import Role
 from .snapshot import REVISION, ModelSpec
 from .text import digest
 
@@ -151,6 +153,8 @@ class Loaded(Struct, frozen=True):
     default_dialect: bool = False  # `model.api_mode` is not set
     store_problem: str | None = None  # why `sessions.store` cannot be opened
     hermes: HermesSettings = HermesSettings()
+    agents: dict[str, "Settings"] = {}  # of a profile: each named agent's settings
+    role: Role | None = None  # of a named agent
 
 
 class Settings(Struct, frozen=True, dict=True):
@@ -165,10 +169,25 @@ class Settings(Struct, frozen=True, dict=True):
     limits: Limits = Limits()
     context_file_max_chars: Size | None = None
     mcp_servers: dict[str, dict[str, Any]] = {}
+    agents: dict[str, Any] = {}  # as given; see `for_agent`
     loaded: Loaded = Loaded()
 
     def __repr__(self) -> str:
         return f"Settings(model={self.model!r}, memory={self.memory!r})"
+
+    def for_agent(self, name: str | None) -> "Settings":
+        """A profile's settings, as this agent's `config` overlays them. None is the unnamed agent."""
+        if name is None:
+            return self
+        own = self.loaded.agents.get(name)
+        if own is None or own.loaded.role is None:
+            raise ConfigError(f"{self.no_such_agent(name)}. Define it, or hand off with runtime.session(id, agent=...)")
+        if own.loaded.role.problem:
+            raise ConfigError(own.loaded.role.problem)
+        return own
+
+    def no_such_agent(self, name: str) -> str:
+        return f"there is no agent {name[:100]!r}; the agents are: {', '.join(self.loaded.agents) or 'none'}"
 
     @property
     def persist(self) -> bool:

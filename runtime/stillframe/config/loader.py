@@ -14,6 +14,7 @@ from stillframe_actors.values.errors import ConfigError, SourceError
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Settings
 
+from .agents import with_agents
 from .layers import Layer, build
 
 FILES = (".env", "config.yaml")
@@ -33,8 +34,9 @@ def _copy(value: object) -> object:
 
 
 class ConfigLoader:
-    def __init__(self, overlays: tuple[Overlay, ...], in_process: bool) -> None:
-        self._overlays, self._in_process = overlays, in_process
+    def __init__(self, overlays: tuple[Overlay, ...], in_process: bool, fixed: tuple[Layer, ...] = ()) -> None:
+        """`fixed` has the last word, even over an agent's `config`."""
+        self._overlays, self._in_process, self._fixed = overlays, in_process, fixed
         self._last_good: dict[Path, str] = {}
         self._build = lru_cache(maxsize=1024)(self._parse)  # most profiles have no files of their own
 
@@ -77,7 +79,12 @@ class ConfigLoader:
             else:
                 layers.append(Layer(str(path), parse_yaml(text, path)))
         layers += [overlay.layer for overlay in (*self._overlays, override) if overlay]
-        return build(layers, {**os.environ, **variables}, set(variables), self._in_process)
+        environment = {**os.environ, **variables}
+
+        def overlaid(more: list[Layer]) -> Settings:
+            return build([*layers, *more, *self._fixed], environment, set(variables), self._in_process)
+
+        return with_agents(overlaid([]), layers, overlaid)
 
     def check(self, override: Overlay) -> None:
         """Raise ConfigError now for an overlay that every later load would fail on."""

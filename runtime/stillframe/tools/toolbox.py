@@ -1,7 +1,7 @@
 """Which tools a session is offered."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ from stillframe_actors.kernel import Workers
 from stillframe_actors.peers import Peers
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.ports.store import Setup
-from stillframe_actors.ports.tools import Tool, Toolset
+from stillframe_actors.ports.tools import Delegate, Tool, Toolset
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.events import Notice
+from stillframe_actors.values.roles import Role
 from stillframe_actors.values.settings import Settings
 from stillframe_actors.values.snapshot import TOOLS, Snapshot
 
+from ..agent import Agent
 from .builtin import ActorTools
 from .external import ExternalTool, as_tool
 from .files import FileTools
@@ -33,16 +35,18 @@ class RuntimeToolbox:
         self,
         functions: Iterable[Callable[..., Any] | ExternalTool],
         enabled: Iterable[str],
+        agents: Mapping[str, Agent],
         home: Path | None,
         peers: Peers,
         workers: Workers,
         tasks: TaskGroup,
     ) -> None:
         builtin = ActorTools(peers)
-        self._hosts: list[Tool] = [
-            as_tool(given) if isinstance(given, ExternalTool) else FunctionTool(given, workers) for given in functions
-        ]
-        self._local = _local_tools(enabled, home, workers)
+        self._hosts: dict[str | None, list[Tool]] = {None: _host_tools(functions, workers)}
+        self._local: dict[str | None, list[FunctionTool]] = {None: _local_tools(enabled, home, workers)}
+        for name, agent in agents.items():
+            self._hosts[name] = _host_tools(agent.tools, workers)
+            self._local[name] = _local_tools(agent.builtin_tools or (), home, workers)
         self._memory = [
             FunctionTool(builtin.memory, workers, lambda settings: settings.memory.write_approval),
             FunctionTool(builtin.session_search, workers),
@@ -50,9 +54,12 @@ class RuntimeToolbox:
         self._skill_view = FunctionTool(builtin.skill_view, workers)
         self._servers = Servers(tasks, workers, peers.clock)
         self._toolset = lru_cache(maxsize=256)(self._combine)
-        names = Counter(tool.spec.name for tool in (*self._hosts, *self._local, *self._memory, self._skill_view))
-        if taken := [name for name, count in names.items() if count > 1]:
-            raise UsageError(f"tools: the name {taken[0]!r} is used twice, or by a built-in tool")
+        for owner, hosts in self._hosts.items():
+            names = Counter(tool.spec.name for tool in (*hosts, *self._local[owner], *self._memory, self._skill_view))
+            names.update(set(agents[owner].delegates or ()) if owner else ())
+            if taken := [name for name, count in names.items() if count > 1]:
+                where = f"the tools and delegates of the agent {owner!r}" if owner else "tools"
+                raise UsageError(f"{where}: the name {taken[0]!r} is used twice, or by a built-in tool")
 
     async def select(
         self,
@@ -66,8 +73,11 @@ class RuntimeToolbox:
         if setup.transient and setup.transient.bare:
             return Toolset(())
         memory = settings.memory.memory_enabled and not setup.transient
+        role, tools_off = settings.loaded.role, settings.loaded.hermes.tools_off
+        if role and not role.mcp_servers:
+            return self._toolset(role, memory, skills, bool(setup.cwd), (), (), tools_off)
         remote, notices = await self._servers.select(profile, settings, exact, frozen)
-        return self._toolset(memory, skills, bool(setup.cwd), remote, notices, settings.loaded.hermes.tools_off)
+        return self._toolset(role, memory, skills, bool(setup.cwd), remote, notices, tools_off)
 
     def forget(self, profile: Profile) -> None:
         """Stop the MCP servers that only this profile used."""
@@ -75,6 +85,7 @@ class RuntimeToolbox:
 
     def _combine(
         self,
+        role: Role | None,
         memory: bool,
         skills: bool,
         cwd: bool,
@@ -87,14 +98,30 @@ class RuntimeToolbox:
             tools += self._memory
         if skills:
             tools.append(self._skill_view)
-        if cwd:
-            tools += self._local
+        if cwd and role:
+            # Only code grants these tools. A configuration chooses among those of the runtime and of this agent.
+            granted = {tool.spec.name: tool for tool in (*self._local[None], *self._local.get(role.name, ()))}
+            tools += [granted[name] for name in role.builtin_tools if name in granted]
+            if missing := ", ".join(name for name in role.builtin_tools if name not in granted):
+                notices += (Notice(TOOLS, f"the agent {role.name!r} asks for tools that are not on here: {missing}"),)
+        elif cwd:
+            tools += self._local[None]
         off, names = dict(tools_off), [tool.spec.name for tool in tools]
         for reason in dict.fromkeys(filter(None, map(off.get, names))):
             which = ", ".join(name for name in names if off.get(name) == reason)
             notices += (Notice(TOOLS, f"{reason}, so these tools are off: {which}"),)
         allowed = [tool for tool in tools if tool.spec.name not in off]
-        return Toolset([*remote, *self._hosts, *allowed], notices)  # the host's function wins a clash of names
+        offered = [*remote, *self._hosts.get(role.name if role else None, ()), *allowed]
+        for name, description in role.delegates if role else ():
+            if any(tool.spec.name == name for tool in offered):
+                notices += (Notice(TOOLS, f"the delegate {name!r} is left out, because a tool has that name"),)
+            else:
+                offered.append(Delegate.of(name, description))
+        return Toolset(offered, notices)  # the host's function wins a clash of names
+
+
+def _host_tools(functions: Iterable[Callable[..., Any] | ExternalTool], workers: Workers) -> list[Tool]:
+    return [as_tool(given) if isinstance(given, ExternalTool) else FunctionTool(given, workers) for given in functions]
 
 
 def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:
