@@ -66,6 +66,18 @@ class Actor(ABC, Generic[M]):
         self._cell.daemons += 1
         self._cell.spawn(outcome, work, args)
 
+    def spawn_optional(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Start a daemon that is given up if the actor's place is needed for another."""
+
+        async def run() -> None:
+            try:
+                await work()
+            finally:
+                self._cell.optional -= 1
+
+        self._cell.optional += 1
+        self.spawn_daemon(run)
+
     def spawn(self, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Answer `reply` with the outcome of a child task, which is cancelled if the asker gives up."""
         self._cell.spawn(reply, work, args)
@@ -97,13 +109,17 @@ class Cell:
         self._scope = anyio.CancelScope()
         self.mailbox: deque[tuple[object, Promise[Any]]] = deque()
         self.shared: dict[Hashable, Promise[Any]] = {}  # of the messages that are being handled together
-        self.running = self.daemons = 0  # child tasks, and the daemons among them
+        self.running = self.daemons = self.optional = 0  # child tasks, the daemons among them, and the optional ones
         self.last_used = 0.0
         self.stopped = anyio.Event()
 
     @property
     def idle(self) -> bool:
         return not self.mailbox and not self.running
+
+    @property
+    def can_make_way(self) -> bool:
+        return not self.mailbox and self.running == self.optional
 
     @property
     def at_work(self) -> int:

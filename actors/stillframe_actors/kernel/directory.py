@@ -50,7 +50,7 @@ class Directory(Generic[K]):
 
     def _unload_one(self) -> None:
         for key, cell in self._cells.items():
-            if cell.idle:
+            if cell.can_make_way:
                 self._cells.pop(key).stop()
                 return
         raise OverloadedError(f"all {self._capacity:,} resident {self.name}s are busy")

@@ -14,6 +14,7 @@ from ..values.receipts import Receipt
 from ..values.snapshot import Snapshot
 from ..values.text import digest
 from ..values.transcript import Message, StoredMessage, UserMessage, count_entries, starts_turn
+from ..values.versions import Version
 
 T = TypeVar("T")
 
@@ -91,11 +92,12 @@ class SearchHit(Struct, frozen=True):
     updated: float  # when its session last changed
 
 
-class Sent(Struct, frozen=True, array_like=True):
+class Sent(Struct, frozen=True, array_like=True, omit_defaults=True):
     """With its generation's frame, enough to make a request again byte for byte."""
 
     end: int | None  # it carried the stored messages before this one; None if it had no prefix at all
     extra: tuple[StoredMessage, ...] = ()
+    stale: dict[str, Version] | None = None  # how the sources that differed from the snapshot stood, for replays
 
 
 class LoggedRequest(Struct, frozen=True):

@@ -18,7 +18,7 @@ from ..values.errors import ProviderError
 from ..values.exchange import CANCELLED, Attempt, Completion
 from ..values.snapshot import ModelSpec, Snapshot
 from ..values.transcript import AssistantMessage
-from . import faults, prices
+from . import faults, pings, prices
 from .admission import Admission
 from .cold_start import ColdStart
 from .dialects import DIALECTS, reasoning
@@ -79,6 +79,11 @@ class ProviderActor(Actor[ProviderMessage]):
         if decoder.paused:
             completion = decoder.abandon()
         notices = reasoning.notices(model)
+        if (setting := message.settings.prompt_caching.keep_alive) != "off":
+            usage, info = decoder.usage, self._price(model).info
+            count = pings.following(message.purpose, usage, setting, model, info, self._clock.now())
+            completion = replace(completion, pings=count)
+            notices += pings.notices(usage, setting, model, info)
         if decoder.cost is None and not self._price(model).info:
             notices += prices.unpriced(model)
         return replace(completion, notices=completion.notices + notices) if notices else completion
@@ -125,7 +130,9 @@ class ProviderActor(Actor[ProviderMessage]):
         try:
             try:  # the body is made only now, so that those who wait hold no copy of their history
                 request = _request(message, resumed, self._encoded.setdefault(message.prompt.context.lineage, []))
-                completion = await read_reply(self._transport, request, decoder, attempt, on_start)
+                ping = message.purpose == "keep_alive"
+                transport = pings.PingTransport(self._transport, snapshot.model) if ping else self._transport
+                completion = await read_reply(transport, request, decoder, attempt, on_start)
             finally:
                 self._admission.leave()
                 attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at

@@ -31,9 +31,24 @@ from ..values.errors import TurnConflictError
 from ..values.events import Reply
 from . import forking, lifecycle, rebuilding
 from .asking import Backoff
+from .keep_alive import KeepAlive
 from .ownership import Ownership
 from .queue import JobQueue
-from .reports import Began, Changed, ChangeEnded, Created, Exclusive, Lost, Report, Resume, TurnEnded, Yielded
+from .reports import (
+    Answered,
+    Asking,
+    Began,
+    Changed,
+    ChangeEnded,
+    Created,
+    Exclusive,
+    Lost,
+    Renewed,
+    Report,
+    Resume,
+    TurnEnded,
+    Yielded,
+)
 from .review import Reviewer
 from .state import State
 from .turn import Turn
@@ -48,6 +63,8 @@ class SessionActor(Actor[SessionMessage | Report]):
         self._watchers = Watchers()
         self._reviewer = Reviewer(self._ownership)
         self._backoff = Backoff()
+        self._keep_alive: KeepAlive | None = None
+        self.renewed = 0.0  # when a ping last renewed the provider's cache
 
     def receive(self, message: SessionMessage | Report, reply: Promise[Any]) -> None:
         ownership, queue = self._ownership, self._queue
@@ -72,6 +89,14 @@ class SessionActor(Actor[SessionMessage | Report]):
                 queue.add_change((message.work, reply))
             case ChangeEnded():
                 queue.change_ended()
+            case Asking():
+                if self._keep_alive:
+                    self._keep_alive.finish()
+            case Answered():
+                self._keep_alive = KeepAlive(ownership, message, self._reviewer.report)
+                self.spawn_optional(self._keep_alive.run)
+            case Renewed():
+                self.renewed = message.at
 
             # From callers
             case Send():
@@ -143,9 +168,12 @@ class SessionActor(Actor[SessionMessage | Report]):
             self.spawn(Promise(), self._review, review)
 
     def _forget_turns(self) -> None:
-        """Drop what is kept in RAM about past turns, and stop their reviews, because they are being taken away."""
+        """Drop what is kept in RAM about past turns, and stop their reviews and pings, as they are being taken away."""
         self._watchers.forget()
         self._reviewer.cancel()
+        if self._keep_alive:
+            self._keep_alive.cancel()
+            self._keep_alive = None
 
     def _refuse_during_turn(self, wanted: bool) -> None:
         if wanted and self._queue.turns:

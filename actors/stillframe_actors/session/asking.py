@@ -22,9 +22,10 @@ from ..values.events import Emit, Notice, RequestFinished
 from ..values.exchange import CANCELLED, Attempt, Completion, receipt_of
 from ..values.receipts import Receipt
 from ..values.transcript import Injection, StoredMessage, UserMessage, weigh
+from ..values.versions import versions
 from .exchange import TurnExchange
 from .ownership import Ownership
-from .reports import Lost, Resume, Yielded
+from .reports import Answered, Asking, Lost, Resume, Yielded
 from .state import State
 
 OVERFLOW_ATTEMPTS = 3
@@ -116,8 +117,13 @@ class Asker:
                 await self._refresh("drift" if policy == "rebuild" else "cold")
 
     def _cache_is_cold(self) -> bool:
-        last = self.state.head.last
+        last = self._last_use(self.state)
         return last is None or self._peers.clock.now() - last.at > cache_seconds(self.state.context.snapshot.model)
+
+    def _last_use(self, state: State) -> LastRequest | None:
+        """The last request, timed by the latest ping that repeated it."""
+        last, renewed = state.head.last, self._ownership.mailbox.renewed
+        return replace(last, at=renewed) if last and renewed > last.at else last
 
     async def ask(self) -> Completion:
         """Ask the model, after any rebuild that is due, and with a smaller context if it overflows."""
@@ -184,14 +190,15 @@ class Asker:
             told = {**told, **{note.key: note.basis for note in notes}}
         prompt = context.prompt(*self.unsent)
         exchange = self._exchange = TurnExchange(self._feed, self._streamed)
+        last = self._last_use(state)
+        if settings.prompt_caching.keep_alive != "off":
+            self._ownership.mailbox.tell(Asking())
         try:
             completion = await self._peers.complete("turn", prompt, settings, self._ownership.profile, exchange)
         finally:
             known = tuple(name for name in self.stale if told.get(name) == current.get(name, ""))
             for attempt in exchange.attempts:
-                self._record(
-                    receipt_of(attempt, "turn", prompt, context, state.head.last, self.stale, known), attempt, prompt
-                )
+                self._record(receipt_of(attempt, "turn", prompt, context, last, self.stale, known), attempt, prompt)
             if exchange.attempts and exchange.attempts[-1].error == CANCELLED:
                 self.last = _after_cancel(exchange.attempts[-1], state)
         for notice in completion.notices:
@@ -199,11 +206,16 @@ class Asker:
         attempt, usage = exchange.attempts[-1], exchange.attempts[-1].usage
         weight = context.weight + sum(map(weigh, (*prompt.extra, completion.message)))
         self.last = LastRequest(attempt.at, context.frame.generation, usage.input_tokens, usage.output_tokens, weight)
+        if completion.pings and not state.setup.root:  # nobody comes back to a delegate's session
+            self._ownership.mailbox.tell(Answered(prompt, self.last, completion.pings))
         return completion
 
     def _record(self, receipt: Receipt, attempt: Attempt, prompt: Prompt) -> None:
         self.receipts.append(receipt)
-        self._unlogged.append(LoggedRequest(receipt, sent_by(attempt, prompt)))
+        sent = sent_by(attempt, prompt)
+        if self.stale:
+            sent = replace(sent, stale=versions(self.stale, self.sources.texts))
+        self._unlogged.append(LoggedRequest(receipt, sent))
         self._emit(event := RequestFinished(receipt))
         self._peers.observe(self._ownership.key, event)
 

@@ -26,6 +26,9 @@ class Mailbox(Protocol):
     @property
     def state(self) -> State | None: ...
 
+    @property
+    def renewed(self) -> float: ...
+
     def tell(self, message: Report) -> Promise[Any]: ...
 
 

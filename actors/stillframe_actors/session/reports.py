@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from ..messages import View
 from ..ports.store import Lease
+from ..values.caching import LastRequest
+from ..values.context import Prompt
 from .state import State
 
 
@@ -46,6 +48,24 @@ class Resume(Struct, frozen=True):
     """The turn that yielded wants to go on. It is answered when no change is running."""
 
 
+class Asking(Struct, frozen=True):
+    """The running turn sends a request, which renews the cache by itself. It is posted only with keep-alive on."""
+
+
+class Answered(Struct, frozen=True):
+    """The provider has cached this prompt, and keeping it there is worth that many pings."""
+
+    prompt: Prompt
+    last: LastRequest
+    pings: int
+
+
+class Renewed(Struct, frozen=True):
+    """A ping that started at this time found the last prompt in the cache."""
+
+    at: float
+
+
 class ChangeEnded(Struct, frozen=True):
     pass
 
@@ -54,4 +74,17 @@ class TurnEnded(Struct, frozen=True):
     review: View | None  # what to review, if that is due
 
 
-Report = Changed | Created | Lost | Exclusive | Began | Yielded | Resume | ChangeEnded | TurnEnded
+Report = (
+    Changed
+    | Created
+    | Lost
+    | Exclusive
+    | Began
+    | Yielded
+    | Resume
+    | ChangeEnded
+    | TurnEnded
+    | Asking
+    | Answered
+    | Renewed
+)

@@ -64,9 +64,9 @@ class Reviewer:
         with anyio.CancelScope() as scope:
             self._running.append(scope)
             try:
-                await _Review(self._ownership, view, self._report, saved).converse()
+                await _Review(self._ownership, view, self.report, saved).converse()
             except StillframeError as error:
-                self._report(Notice("review", f"the memory review failed: {error}"))
+                self.report(Notice("review", f"the memory review failed: {error}"))
             finally:
                 self._running.remove(scope)
                 ended.set()
@@ -78,9 +78,10 @@ class Reviewer:
         for hook in ownership.peers.hooks["after_review"]:
             settings = await ownership.profile.settings()
             if isinstance(failure := await hook.call(end, object, settings.agent.hook_timeout), Notice):
-                self._report(failure)
+                self.report(failure)
 
-    def _report(self, event: Event) -> None:
+    def report(self, event: Event) -> None:
+        """Keep an event of a side branch for the next turn."""
         self._news = [*self._news[1 - MAX_NEWS :], event]
 
 
@@ -90,7 +91,7 @@ class _Review(TurnLoop):
     _sources: Sources
 
     def __init__(self, ownership: Ownership, view: View, report: Emit, saved: list[str]) -> None:
-        self._ownership, self._view, self._report, self._saved = ownership, view, report, saved
+        self._ownership, self._view, self.report, self._saved = ownership, view, report, saved
         self._prompt, self._requests = view.prompt, 0
         self.position = Position("asking")
 

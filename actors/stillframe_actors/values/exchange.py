@@ -19,6 +19,7 @@ class Completion(Struct, frozen=True):
     stop: Literal["finished", "length", "refusal"]
     notices: tuple[Notice, ...] = ()
     rejection: str = ""  # if set, none of the message's calls may run, and this is the error that each one gets
+    pings: int = 0  # the most keep-alive pings that should follow this request
 
 
 class Attempt(Struct):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Purpose = Literal["turn", "summary", "review"]
+Purpose = Literal["turn", "summary", "review", "keep_alive"]
 CacheOutcome = Literal["hit", "miss", "not_reported"]
 MissCause = Literal["first_request", "rebuild", "ttl_expired", "below_minimum", "evicted"]
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from .errors import ConfigError
 from .events import Notice
+from .keep_alive import KeepAlive
 from .roles import Role
 from .snapshot import REVISION, ModelSpec
 from .text import digest
@@ -94,6 +95,7 @@ class CompressionSettings(Struct, frozen=True):
 class CachingSettings(Struct, frozen=True):
     cache_ttl: Literal["5m", "1h"] = "5m"
     cold_wait: Annotated[float, Meta(ge=0)] = 10
+    keep_alive: KeepAlive = "off"
 
 
 class ContextSettings(Struct, frozen=True):

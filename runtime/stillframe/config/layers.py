@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.events import Notice
+from stillframe_actors.values.keep_alive import MAX_MINUTES, KeepAlive
 from stillframe_actors.values.settings import Loaded, Settings
 
 from . import hermes, providers, variables
@@ -111,6 +112,10 @@ def _coerce(value: object, wanted: object) -> object:
         return _BOOLEANS.get(value.strip().lower(), value)
     if isinstance(value, str) and value and wanted == tuple[str, ...]:
         return [value]
+    if wanted == KeepAlive and value is False:  # as YAML reads a bare `off`
+        return "off"
+    if wanted == KeepAlive and isinstance(value, str) and value.isdecimal():  # from a variable
+        return int(value)
     if value == {} and get_origin(wanted) is not dict:  # as Hermes saves a null
         return None
     if type(value) in (int, float) and wanted is str:
@@ -128,6 +133,8 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
         section, _, key = path.partition(".")
         if get_origin(wanted := _SECTIONS.get(section, {}).get(key)) is Literal:
             problem += f"; use one of {', '.join(filter(None, get_args(wanted)))}"
+        elif wanted == KeepAlive:
+            problem = f"use off, auto, or a number of minutes up to {MAX_MINUTES:,}"
         raise ConfigError(f"{origins.get(path, 'config')}: {path}: {problem.replace('`', '')}") from None
     except orjson.JSONEncodeError as error:
         raise ConfigError(

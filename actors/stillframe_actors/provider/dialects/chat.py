@@ -58,12 +58,16 @@ def _takes_cache_control(model: ModelSpec) -> bool:
     return bool(model.claude) and model.server in ("openrouter", "simulator")
 
 
+def output_limit_field(model: ModelSpec) -> str:
+    return "max_completion_tokens" if model.server in ("openai", "azure", "groq") else "max_tokens"
+
+
 def _head(snapshot: Snapshot, marked: int = 3) -> bytes:
     model = snapshot.model
     fields: Json = reasoning.chat_fields(model)
     if model.server not in ("groq", "mistral") and "stream_options" not in model.without:  # those report usage unasked
         fields["stream_options"] = {"include_usage": True}
-    fields["max_completion_tokens" if model.server in ("openai", "azure", "groq") else "max_tokens"] = model.max_tokens
+    fields[output_limit_field(model)] = model.max_tokens
     system: str | list[Json] = "\n\n".join(snapshot.tiers)
     if _takes_cache_control(model):
         system = markers.tier_parts(snapshot, "text", markers.cache_control(model), marked)
