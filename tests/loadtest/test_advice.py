@@ -19,7 +19,7 @@ def test_the_advised_config_saves_what_the_report_says(loadtest, comparison, hom
     advice = comparison["advice"]
     write(home / "config.yaml", advice["config"])
     settings = loadtest.report("--sessions 1 --turns 1 --from-home", home)["scenario"]
-    flags = " ".join(f"--{key.replace('_', '-')} {settings[key]}" for key in ("on_drift", "cache_ttl"))
+    flags = " ".join(f"--{key.replace('_', '-')} {settings[key]}" for key in ("on_drift", "cache_ttl", "keep_alive"))
     saving = loadtest.run(PAUSING)["cost"] - loadtest.run(PAUSING, flags)["cost"]
     assert advice["saving"] == pytest.approx(saving) and saving > 0
     sections = yaml.safe_load(advice["config"])
@@ -67,6 +67,8 @@ def test_from_home_says_what_it_leaves_out(loadtest, home):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("--compare --keep-alive auto", "--keep-alive does not apply to --compare"),
+        ("--replay . --turns 3", "--turns does not apply to --replay"),
         ("--capacity-tokens 5", "at least one block, of 16 tokens"),
         ("--capacity 5 --capacity-tokens 80", "give one of them"),
         ("--capacity-tokens 1k --max-cost 1", "--max-cost is for a provider's cache"),

@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +20,7 @@ from ..loadtest.figures import dollars
 from ..loadtest.results import Report, TraceReport, WorkloadReport, policy_runs
 from ..loadtest.runs import LoadTest, variants
 from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
+from ..loadtest.session_runs import replay_home
 from ..loadtest.targets import Server, with_capacity
 from ..loadtest.trace_replay import Sweep, replay_trace
 from .common import echo_json, locate, printable
@@ -33,14 +35,17 @@ INTERRUPTED = 130
 @options
 @click.pass_context
 def command(ctx: click.Context, /, **flags: Any) -> None:
-    """Measure hit rate, latency and cost for a workload, on the simulator unless --base-url is given."""
+    """Find the cache settings that cost least, for a generated workload, stored sessions or a trace."""
     given = {name for name in flags if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     refuse_unused(given)
     check_writable(flags["receipts"], [flags["scenario"]])
     check_writable(flags["html"], [flags["trace"], flags["scenario"], flags["receipts"]])
     ctx.with_resource(_stop_signals())
     capacities = [value for values in flags["capacity"] or flags["capacity_tokens"] for value in values]
-    report = _replay_trace(flags, given, capacities) if flags["trace"] else _play(flags, given, capacities)
+    if "replay" in given:
+        report = _replay_sessions(flags, given)
+    else:
+        report = _replay_trace(flags, given, capacities) if flags["trace"] else _play(flags, given, capacities)
     report = replace(report, advice=advise(report))
     if flags["as_json"]:
         echo_json(report)
@@ -55,6 +60,15 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
     if report.interrupted:
         ctx.exit(INTERRUPTED)
     _judge(report, flags["min_hit_rate"], flags["max_cost"])
+
+
+def _replay_sessions(flags: dict[str, Any], given: set[str]) -> Report:
+    named = flags["replay"] or flags["home"]
+    home, profile = locate(named, flags["profile"])
+    one_profile = flags["profile"] or (named and Path(named).parent.name == "profiles")
+    overrides = {name: flags[name] for name in given & {"on_drift", "cache_ttl", "keep_alive"}}
+    with show_progress("Sessions", None) as advance:
+        return replay_home(home, [profile] if one_profile else [], None if flags["compare"] else overrides, advance)
 
 
 def _replay_trace(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Report:
@@ -107,6 +121,9 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
 def _run(test: LoadTest, scenarios: list[Scenario], compare: bool, label: str) -> WorkloadReport:
     with show_progress(label, sum(scenario.total_turns for scenario in scenarios)) as advance:
         test.play(scenarios, advance)
+    if compare and (scenarios := test.keep_alive_variants()):
+        with show_progress(f"{label}, keep-alive", sum(scenario.total_turns for scenario in scenarios)) as advance:
+            test.play(scenarios, advance)
     return test.report()
 
 

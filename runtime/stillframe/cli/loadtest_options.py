@@ -18,6 +18,7 @@ from .common import home_option, json_option, profile_option
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOR_ALL = {"as_json", "html", "min_hit_rate", "max_cost", "compare", "keep_alive"}
 _CAPACITY = {"capacity", "capacity_tokens"}
+_FOR_SESSIONS = _FOR_ALL | {"replay", "home", "profile", "on_drift", "cache_ttl"}
 _FOR_TRACES = _FOR_ALL | _CAPACITY | {"trace", "ttl", "block_tokens", "model"}
 
 
@@ -83,6 +84,13 @@ _OPTIONS: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
         metavar="[PATH]",
         help="Use a home's SOUL.md, memory, skills and settings. It is only read.",
     ),
+    click.option(
+        "--replay",
+        is_flag=False,
+        flag_value="",
+        metavar="[HOME]",
+        help="Replay a home's stored sessions instead. No tool runs, and the home is only read.",
+    ),
     home_option,
     profile_option,
     click.option("--base-url", metavar="URL", help="Run on this server, in real time. Needs --model."),
@@ -135,7 +143,7 @@ def refuse_unused(given: set[str]) -> None:
     """Refuse a flag that would be ignored, since the figures would not mean what the user thinks."""
     hosted = "is for a provider's cache, which has no capacity to set"
     rules = [
-        ({"keep_alive"}, "trace" not in given, "is for --trace"),
+        (given - _FOR_SESSIONS, "replay" in given, "does not apply to --replay"),
         (given - _FOR_TRACES, "trace" in given, "does not apply to --trace"),
         ({"ttl"}, "trace" not in given, "is for --trace; a workload takes --cache-ttl"),
         ({"budget", "api_key_env"}, "base_url" not in given, "needs --base-url"),

@@ -49,7 +49,7 @@ def _for_workload(report: WorkloadReport, runs: list[Run]) -> Advice:
 
 def _for_sessions(recorded: Run, runs: list[Run]) -> Advice:
     if len(runs) > 1:
-        return _for_policies(recorded, runs)
+        return _for_policies(next((run for run in runs if not _changes(recorded, run)), recorded), runs)
     if not _changes(recorded, runs[0]):
         return _for_one_run(runs[0])
     advice = _for_policies(recorded, runs)

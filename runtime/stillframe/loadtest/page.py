@@ -1,19 +1,13 @@
 """A report as one HTML file that loads nothing else."""
 
-import jinja2
 import msgspec
 
+from ..page import render_html
 from .plots import plots
 from .results import Report, WorkloadReport, policy_runs
 from .tables import DEFINITIONS, provenance, subject, tables, warnings
 
 _TEMPLATE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Stillframe load test</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 900px; margin: 1.5em auto;
   padding: 0 1em; overflow-wrap: break-word }
@@ -50,30 +44,27 @@ dd { margin: 0 0 .6em }
 <h2>Terms</h2>
 <dl>{% for term, meaning in definitions.items() %}<dt>{{ term }}</dt><dd>{{ meaning }}</dd>{% endfor %}</dl>
 {% if scenario %}<h2>Scenario</h2><pre>{{ scenario }}</pre>{% endif %}
-</html>
 """
 
 
 def render_page(report: Report) -> str:
     shown = tables(report)
     words = str(shown).lower()
-    return (
-        jinja2.Environment(autoescape=True)
-        .from_string(_TEMPLATE)
-        .render(
-            advice=report.advice,
-            provenance=provenance(report),
-            subject=subject(report),
-            warnings=warnings(report),
-            tables=shown,
-            plots=plots(report),
-            definitions={
-                term: meaning
-                for term, meaning in DEFINITIONS.items()
-                if any(name in words for name in term.lower().split(", "))
-            },
-            scenario=_scenario(report) if isinstance(report, WorkloadReport) else None,
-        )
+    return render_html(
+        "Stillframe load test",
+        _TEMPLATE,
+        advice=report.advice,
+        provenance=provenance(report),
+        subject=subject(report),
+        warnings=warnings(report),
+        tables=shown,
+        plots=plots(report),
+        definitions={
+            term: meaning
+            for term, meaning in DEFINITIONS.items()
+            if any(name in words for name in term.lower().split(", "))
+        },
+        scenario=_scenario(report) if isinstance(report, WorkloadReport) else None,
     )
 
 

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from stillframe_actors.provider import prices
+from stillframe_actors.provider import pings, prices
 from stillframe_actors.values.caching import cache_seconds, minimum_tokens
-from stillframe_actors.values.keep_alive import KeepAlive, ping_interval, planned_pings
+from stillframe_actors.values.keep_alive import KeepAlive, ping_interval
 from stillframe_actors.values.receipts import Usage
 from stillframe_actors.values.snapshot import ModelSpec
 
@@ -25,16 +25,16 @@ class Tariff:
         """The usage of a prompt that finds that much in the cache and writes the rest, if it is long enough to."""
         return Usage(tokens, output, read, tokens - read) if tokens >= self.minimum else Usage(tokens, output, 0, 0)
 
-    def cost(self, tokens: int, read: int, output: int = 0) -> float | None:
-        """The cost of that usage in US dollars, or None if the model has no known price."""
-        usage = self.usage(tokens, read, output)
+    def price(self, usage: Usage) -> float | None:
+        """In US dollars, or None if the model has no known price."""
         return prices.cost(self._info, self.model, usage, None, self._at) if self._info else None
+
+    def cost(self, tokens: int, read: int, output: int = 0) -> float | None:
+        return self.price(self.usage(tokens, read, output))
 
     def pings(self, setting: KeepAlive, tokens: int) -> int:
         """The most pings that the runtime would send after a prompt of this size."""
-        if setting == "off" or tokens < self.minimum:
-            return 0
-        return planned_pings(setting, self.lifetime, self.cost(tokens, tokens), self.cost(tokens, 0))
+        return pings.planned(setting, self.model, self._info, tokens, self._at)
 
 
 class PingQueue(Generic[T]):
@@ -45,12 +45,15 @@ class PingQueue(Generic[T]):
         self._due: list[tuple[float, int, Hashable, int]] = []  # when, the plan's number, the session, the pings left
         self._numbers = itertools.count()
 
-    def plan(self, session: Hashable, prompt: T, at: float, pings: int, lifetime: float) -> None:
+    def cancel(self, session: Hashable) -> None:
         self._plans.pop(session, None)
-        if pings:
+
+    def plan(self, session: Hashable, prompt: T, at: float, count: int, lifetime: float) -> None:
+        self.cancel(session)
+        if count:
             number, interval = next(self._numbers), ping_interval(lifetime)
             self._plans[session] = number, interval, prompt
-            heapq.heappush(self._due, (at + interval, number, session, pings))
+            heapq.heappush(self._due, (at + interval, number, session, count))
 
     def before(self, now: float) -> Iterator[tuple[float, T]]:
         """Take each ping that is due earlier than `now`, with its time."""

@@ -56,6 +56,7 @@ def read_home(root: Path, profile: str | None) -> Material:
     defaults: dict[str, Any] = {
         "on_drift": settings.context.on_drift,
         "cache_ttl": settings.prompt_caching.cache_ttl,
+        "keep_alive": settings.prompt_caching.keep_alive,
         "context_length": settings.window,
     }
     if settings.model.default:

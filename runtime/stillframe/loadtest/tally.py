@@ -35,7 +35,7 @@ class Tally:
         self.start = self.seconds = 0.0
         self.turns = self.stale_turns = self.failed_turns = 0
         self.memory_writes = self.hand_edits = self.restarts = self.resident_sessions = 0
-        self.input_tokens = self.output_tokens = self.written_tokens = self.unreported = 0
+        self.input_tokens = self.output_tokens = self._read_tokens = self.written_tokens = self.unreported = 0
         self.simulated = False
         self.notices: dict[str, None] = {}
         self.errors: Counter[str] = Counter()
@@ -62,6 +62,9 @@ class Tally:
         read, tokens = usage.cache_read_tokens, usage.input_tokens
         if read is None or tokens is None:
             self.unreported += 1
+            return
+        self._read_tokens += min(read, tokens)
+        if receipt.purpose == "keep_alive":  # pings would flatter every rate
             return
         self._all.add(read, tokens)
         self._timeline.add(receipt.at - self.start, read, tokens)
@@ -119,7 +122,7 @@ class Tally:
             requests=dict(sorted(self._requests.items())),
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
-            cache_read_tokens=self._all.part,
+            cache_read_tokens=self._read_tokens,
             cache_write_tokens=self.written_tokens,
             memory_writes=self.memory_writes,
             hand_edits=self.hand_edits,

@@ -95,7 +95,7 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
     config: dict[str, Any] = {
         "model": model,
         "context": {"on_drift": scenario.on_drift},
-        "prompt_caching": {"cache_ttl": scenario.cache_ttl},
+        "prompt_caching": {"cache_ttl": scenario.cache_ttl, "keep_alive": scenario.keep_alive},
         "sessions": {"persist": True},  # or a restart would lose them
         "limits": {"shutdown_seconds": 300},  # so that the last reviews are paid for too
     }

@@ -1,0 +1,132 @@
+"""`--replay`, judged by running the same agent again under other settings."""
+
+import json
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import anyio
+import pytest
+
+from stillframe import Runtime, hooks
+from stillframe.loadtest.simulated_time import SimulatedClock, run_in_simulated_time
+from stillframe.simulator import Simulator, SimulatorOptions
+from tests.support.files import write
+
+TURNS = 14
+
+
+def run_agent(home, on_drift="hold", cache_ttl="5m", keep_alive="off", model=None, seed=1, **simulator):
+    """Three chats of an agent with a tool, a hook, reviews, summaries and changing memory. Returns their cost."""
+    clock, costs = SimulatedClock(), []
+    config = {
+        "model": model or {"provider": "anthropic", "default": "claude-sonnet-5-5", "context_length": 24_000},
+        "context": {"on_drift": on_drift},
+        "prompt_caching": {"cache_ttl": cache_ttl, "keep_alive": keep_alive},
+    }
+
+    async def order(number: int) -> str:
+        """Look up an order."""
+        return f"Order {number} holds " + "a box of nails, " * 150
+
+    @hooks.pre_llm_call
+    async def account(start):
+        return hooks.Inject("The account is in good standing. " * 10)
+
+    async def chat(runtime, number):
+        chance, profile = random.Random(seed * 10 + number), f"user-{number % 2}"
+        await anyio.sleep(100 * number)
+        session = await runtime.session(f"chat-{number}", profile=profile, instructions="Be kind to all. " * 1500)
+        for turn in range(TURNS):
+            await anyio.sleep(chance.choice([20, 40, 90, 200, 400, 700, 1500, 5000]))
+            if chance.random() < 0.2:
+                write(home / f"profiles/{profile}/memories/USER.md", f"The user sits at desk {number}-{turn}.")
+            fact = json.dumps({"action": "add", "target": "memory", "content": f"Chat {number} got to turn {turn}."})
+            look_up = f'call order {{"number": {turn}}}'
+            await session.send(chance.choice(["Hello there.", look_up, look_up, "Thank you.", f"call memory {fact}"]))
+
+    async def main():
+        options = SimulatorOptions(output_tokens=60, first_token_seconds=0.5, **simulator)
+        model = Simulator(options, clock)
+        async with Runtime(home, config=config, tools=[order], hooks=[account], model=model, clock=clock) as runtime:
+            async with anyio.create_task_group() as tasks:
+                for number in range(3):
+                    tasks.start_soon(chat, runtime, number)
+            await anyio.sleep(5)
+            for number in range(3):
+                session = await runtime.session(f"chat-{number}", profile=f"user-{number % 2}")
+                costs.extend(receipt.cost for receipt in await session.receipts())
+
+    run_in_simulated_time(main())
+    return sum(costs)
+
+
+def by_settings(report):
+    return {(run["on_drift"], run["cache_ttl"], run["keep_alive"]): run for run in report["runs"]}
+
+
+@pytest.fixture(scope="module")
+def recorded(loadtest, tmp_path_factory):
+    cost = run_agent(home := tmp_path_factory.mktemp("recorded"))
+    return home, cost, loadtest.report("--compare --replay", home)
+
+
+def test_under_the_settings_that_were_used_the_cost_is_the_recorded_one(recorded):
+    _, cost, report = recorded
+    run = by_settings(report)["hold", "5m", "off"]
+    assert report["recorded_cost"] == pytest.approx(cost) and run["cost"] == pytest.approx(cost, rel=0.02)
+    assert set(run["requests"]) == {"turn", "summary", "review"} and run["turns"] == 3 * TURNS
+    assert run["stale_turns"] == report["as_recorded"]["stale_turns"] > 0
+    assert len(report["runs"]) == 16 and report["notices"] == []
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [("notify", "5m", "auto"), ("rebuild", "1h", "off")],
+)
+def test_a_real_rerun_is_predicted_and_predicts_the_first_run_in_turn(loadtest, recorded, home, settings):
+    _, first_cost, report = recorded
+    cost = run_agent(home, *settings)
+    assert cost != pytest.approx(first_cost, rel=0.05)
+    assert by_settings(report)[settings]["cost"] == pytest.approx(cost, rel=0.05)
+    back = loadtest.report("--compare --replay", home)
+    assert by_settings(back)[settings]["cost"] == pytest.approx(cost, rel=0.02)
+    assert by_settings(back)["hold", "5m", "off"]["cost"] == pytest.approx(first_cost, rel=0.05)
+    assert tuple(back["as_recorded"][key] for key in ("on_drift", "cache_ttl", "keep_alive")) == settings
+
+
+def test_evictions_are_carried_over_and_named(loadtest, home):
+    cost = run_agent(home, capacity_blocks=2)
+    report = loadtest.report("--on-drift hold --replay", home)
+    assert report["runs"][0]["misses"]["evicted"] and report["runs"][0]["cost"] == pytest.approx(cost, rel=0.02)
+    assert "departed from its rules" in report["notices"][0]
+
+
+def test_the_home_is_unchanged_and_the_gate_and_profile_apply(loadtest, recorded, scratch, tmp_path):
+    home, cost, _ = recorded
+
+    def listing():
+        return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in home.rglob("*")}
+
+    before = listing()
+    assert "is over --max-cost" in loadtest(f"--max-cost {cost * 0.9} --replay", home, code=1).stderr
+    loadtest(f"--max-cost {cost * 0.9} --cache-ttl 1h --html", tmp_path / "report.html", "--replay", home)
+    assert loadtest.report("-p user-1 --replay", home)["sessions"] == 1
+    assert listing() == before and not list(scratch.iterdir())
+
+
+def test_a_home_of_the_first_release_is_replayed_and_not_upgraded(loadtest, home):
+    database = Path(shutil.copy(Path(__file__).parents[1] / "store/formats/1.db", home / "stillframe.db"))
+    before = database.read_bytes()
+    report = loadtest.report("--compare --replay", home)
+    assert report["as_recorded"]["turns"] and database.read_bytes() == before and list(home.iterdir()) == [database]
+
+
+def test_a_home_with_nothing_to_replay_is_refused(loadtest, home):
+    assert "does not exist" in loadtest.refusal("--replay", home)
+    with closing(sqlite3.connect(home / "stillframe.db")):
+        assert "no stored turn" in loadtest.refusal("--replay", home)
+    write(home / "stillframe.db", "not a database, whatever its name says")
+    assert "cannot be read" in loadtest.refusal("--replay", home)
