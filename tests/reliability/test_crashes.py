@@ -8,14 +8,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from pathlib import Path
-
-import pytest
 
 from stillframe import Runtime
 from tests.reliability import victim
-
-ROOT = Path(__file__).parents[2]
+from tests.support.small_disk import ROOT, on_a_small_disk
 
 
 def kill_one(parent, chance):
@@ -63,23 +59,7 @@ async def test_nothing_acknowledged_is_lost_to_kill_9(home, anyio_backend, long)
     assert len(list(home.rglob(".mem_*"))) <= 2, "interrupted writes pile up"
 
 
-def on_a_small_disk(home, backend, program):
-    """Run a program whose home is a 2 MiB file system, in a mount namespace of its own."""
-    if subprocess.run("unshare -rm true", shell=True, capture_output=True).returncode:
-        pytest.skip("needs mount namespaces")
-    preamble = """
-import anyio, os, pathlib, subprocess, sys, pytest
-from stillframe import MemoryWriteError, Runtime, StoreError
-from tests.reliability.victim import Model
-home = pathlib.Path(sys.argv[1])
-subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", home], check=True)
-"""
-    script = f"{preamble}{program}\nanyio.run(main, backend={backend!r})"
-    subprocess.run(["unshare", "-rm", sys.executable, "-c", script, home], cwd=ROOT, check=True)
-
-
 def test_a_full_disk_fails_clearly_and_the_session_goes_on_once_there_is_room(home, anyio_backend):
-    """M10."""
     on_a_small_disk(
         home,
         anyio_backend,
