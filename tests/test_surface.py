@@ -25,16 +25,16 @@ EXPORTS = {
 METHODS = {
     "Runtime": {
         "__init__": "home * config tools builtin_tools agents hooks model clock",
-        "session": "id * profile cwd instructions agent create",
+        "session": "id * profile cwd instructions agent create history",
         "sessions": "* profile limit after",
         "memory": "profile",
         "configure": "profile config",
         "delete_profile": "profile",
     },
     "Session": {
-        "send": "text * images deps turn_id",
-        "stream": "text * images deps turn_id",
-        "steer": "text * images deps",
+        "send": "text * images files output deps turn_id",
+        "stream": "text * images files output deps turn_id",
+        "steer": "text * images files deps",
         "watch": "turn_id * after",
         "resolve": "call_id * allow reason result deps",
         "fork": "id * drop_turns",

@@ -24,6 +24,7 @@ from .values.context import Frame, Prompt, Trigger
 from .values.drift import Drift
 from .values.events import Notice, Rebuilt, Reply
 from .values.exchange import Completion, Exchange
+from .values.output import Output
 from .values.position import Ticket
 from .values.receipts import Purpose
 from .values.settings import Settings
@@ -62,6 +63,7 @@ class Send(Request[Reply], frozen=True):
     streamed: bool  # the caller shows the text as it comes, so none can be taken back
     callers: tuple[Caller, ...]  # the turns whose tools are waiting for this one
     steer: bool = False  # join the running turn instead, if there is one
+    output: Output | None = None  # reads what the message asks for
 
 
 class Watch(Request[None], frozen=True):

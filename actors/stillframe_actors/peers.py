@@ -16,9 +16,11 @@ from .values.context import Context, Prompt, Trigger
 from .values.errors import ConfigError
 from .values.events import Event, RequestFinished
 from .values.exchange import Attempt, Completion, Exchange, SilentExchange, receipt_of
+from .values.output import Output
 from .values.receipts import Purpose
 from .values.settings import Limits, Settings
-from .values.snapshot import POLICY
+from .values.snapshot import POLICY, ModelSpec
+from .values.transcript import Injection
 
 Observer = Callable[[SessionKey, Event], None]
 
@@ -34,6 +36,7 @@ class Peers:
     hooks: Hooks
     clock: Clock
     limits: Limits
+    outputs: Callable[[Injection], Output]  # finds the typed output that a stored message asked for
     observers: list[Observer]  # told of each request, rebuild and finished turn; they must not raise or block
 
     def observe(self, session: SessionKey, event: Event) -> None:
@@ -74,6 +77,12 @@ def sent_by(attempt: Attempt, prompt: Prompt, on_prefix: bool = True) -> Sent:
     return Sent(
         prompt.end if on_prefix else None, (*prompt.extra, attempt.resumed) if attempt.resumed else prompt.extra
     )
+
+
+def next_model(context: Context, settings: Settings) -> ModelSpec:
+    """The model that this context's next request goes to."""
+    frozen = context.snapshot.model
+    return settings.model_spec_for(frozen) if forced_rebuild(context, settings) else frozen
 
 
 def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:

@@ -57,17 +57,22 @@ def items(values: Iterable[T], name: str) -> tuple[T, ...]:
 def user_message(value: str, images: Iterable[Image], limit: int, files: Iterable[File] = ()) -> UserMessage:
     message = UserMessage(
         text(value, "the message", limit),
-        items(images, "images") if images else (),
+        pictures(images) if images else (),
         files=_files(items(files, "files"), limit - len(value)) if files else (),
     )
     if not message.text.strip() and not message.images and not message.files:
         raise UsageError("the message is empty")
-    for image in message.images:
+    return message
+
+
+def pictures(given: Iterable[Image]) -> tuple[Image, ...]:
+    images = items(given, "images")
+    for image in images:
         if not isinstance(image, Image) or not isinstance(image.data, bytes) or image.media_type not in IMAGE_TYPES:
             raise UsageError(f"images must be Image(bytes, media_type), with one of {', '.join(IMAGE_TYPES)}")
-    if sum(len(image.data) for image in message.images) > IMAGE_BYTES:
+    if sum(len(image.data) for image in images) > IMAGE_BYTES:
         raise UsageError(f"the images of one message are limited to {IMAGE_BYTES // 2**20} MiB")
-    return message
+    return images
 
 
 def _files(given: tuple[File, ...], room: int) -> tuple[File, ...]:

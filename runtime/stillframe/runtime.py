@@ -14,9 +14,11 @@ from stillframe_actors.ports.store import SessionInfo, Setup
 from stillframe_actors.ports.transport import Transport
 from stillframe_actors.reentry import check_outside, in_turn_of
 from stillframe_actors.values.errors import ClosedError, UsageError
+from stillframe_actors.values.transcript import Message
 
 from . import arguments
 from .agent import Agent, checked_agents
+from .importing import read_history
 from .memory import Memory
 from .session import Session, new_id
 from .system import Options, System, start
@@ -95,11 +97,13 @@ class Runtime:
         instructions: str | None = None,
         agent: str | None = None,
         create: bool = True,
+        history: Iterable[Message] = (),
     ) -> Session:
         """Create or resume a session. IDs are scoped by profile; with none, a random one is made.
 
         On resume, an omitted `cwd` or `instructions` keeps its stored value, and a different one is drift.
         An omitted `agent` is kept too, and another one is a handoff, which rebuilds at once. "" is the unnamed agent.
+        A new session starts with `history`. One that exists must already begin with it.
         """
         system = system_of(self)
         if id is None and not create:
@@ -110,8 +114,11 @@ class Runtime:
         if not isinstance(agent, str | None):
             raise UsageError(f"agent must be the name of one of the runtime's agents, not {type(agent).__name__}")
         folder = None if cwd is None else await system.source_cache.workers.run(arguments.folder, cwd)
+        said = arguments.items(history, "history") if history else ()
+        past = await system.source_cache.workers.run(read_history, said, system.peers.limits) if said else ()
         owner = system.profiles[profile]
-        message = Open(Setup(folder, instructions, agent=agent), create, from_own_turn=in_turn_of(owner, session_id))
+        setup = Setup(folder, instructions, agent=agent)
+        message = Open(setup, create, past, from_own_turn=in_turn_of(owner, session_id))
         await system.sessions((owner, session_id)).ask(message)
         return Session(system, owner, session_id)
 

@@ -3,12 +3,16 @@
 import secrets
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, TypeVar, overload
+
+from msgspec.structs import replace
 
 from stillframe_actors.feed import Events, Feed
 from stillframe_actors.kernel import Promise
 from stillframe_actors.messages import (
     Cancel,
     CheckDrift,
+    Compare,
     Compress,
     Decision,
     Delete,
@@ -18,17 +22,24 @@ from stillframe_actors.messages import (
     Send,
     Watch,
 )
+from stillframe_actors.peers import next_model
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.reentry import check_reentry
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.events import PendingCall, Rebuilt, Reply
+from stillframe_actors.values.files import check_readable
 from stillframe_actors.values.position import Ticket, correction_ticket, decision_ticket
 from stillframe_actors.values.receipts import Receipt
-from stillframe_actors.values.transcript import Image, Message, UserMessage, message_digest
+from stillframe_actors.values.transcript import File, Image, Message, UserMessage, message_digest
 
 from . import arguments
 from .system import System
 from .tools.decisions import OMITTED, read_decision
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
 
 
 class Session:
@@ -47,34 +58,78 @@ class Session:
     def profile(self) -> str | None:
         return self._profile.name
 
+    @overload
     async def send(
-        self, text: str, *, images: Iterable[Image] = (), deps: object = None, turn_id: str | None = None
+        self,
+        text: str,
+        *,
+        images: Iterable[Image] = ...,
+        files: Iterable[File] = ...,
+        output: "TypeForm[T]",
+        deps: object = ...,
+        turn_id: str | None = ...,
+    ) -> Reply[T]: ...
+
+    @overload
+    async def send(
+        self,
+        text: str,
+        *,
+        images: Iterable[Image] = ...,
+        files: Iterable[File] = ...,
+        output: object = ...,
+        deps: object = ...,
+        turn_id: str | None = ...,
+    ) -> Reply: ...
+
+    async def send(
+        self,
+        text: str,
+        *,
+        images: Iterable[Image] = (),
+        files: Iterable[File] = (),
+        output: object = None,
+        deps: object = None,
+        turn_id: str | None = None,
     ) -> Reply:
         """Take a turn, after any that are already waiting. The reply has been committed when this returns.
 
+        With a type as `output`, `reply.output` is an instance of it, or OutputError is raised.
         `deps` reaches this turn's tools and hooks, and is never stored or sent. Sending again with the same
         `turn_id` returns that turn instead of taking another. Cancelling the call cancels the turn.
         """
-        return await self._actor.ask(self._turn("send", self._message(text, images), deps, turn_id))
+        return await self._actor.ask(self._turn("send", self._message(text, images, files), deps, turn_id, output))
 
     @asynccontextmanager
     async def stream(
-        self, text: str, *, images: Iterable[Image] = (), deps: object = None, turn_id: str | None = None
+        self,
+        text: str,
+        *,
+        images: Iterable[Image] = (),
+        files: Iterable[File] = (),
+        output: object = None,
+        deps: object = None,
+        turn_id: str | None = None,
     ) -> AsyncIterator[Events]:
         """Like `send`, as events that end with `TurnFinished` or an error. Leaving early cancels the turn."""
-        turn, events = await start_turn(self, self._message(text, images), deps, turn_id, streamed=True)
+        message = self._message(text, images, files)
+        turn, events = await start_turn(self, message, deps, turn_id, streamed=True, output=output)
         try:
             yield events
         finally:
             await turn.abandon()
 
-    async def steer(self, text: str, *, images: Iterable[Image] = (), deps: object = None) -> Reply:
+    async def steer(
+        self, text: str, *, images: Iterable[Image] = (), files: Iterable[File] = (), deps: object = None
+    ) -> Reply:
         """Add a message to the running turn, in any process, and return that turn's reply.
 
         It joins after the turn's next tool results or its current message. With no turn running, or if that turn ends
         before it can join, this is `send`, and only then is `deps` used.
         """
-        return await self._actor.ask(self._turn("steer", self._message(text, images), deps))
+        message = self._message(text, images, files)
+        await self._check_correction(message)
+        return await self._actor.ask(self._turn("steer", message, deps))
 
     @asynccontextmanager
     async def watch(self, turn_id: str | None = None, *, after: str | None = None) -> AsyncIterator[Events]:
@@ -114,8 +169,15 @@ class Session:
         """
         return await self._actor.ask(self._turn("resolve", read_decision(call_id, allow, reason, result), deps))
 
-    def _message(self, text: str, images: Iterable[Image]) -> UserMessage:
-        return arguments.user_message(text, images, self._system.peers.limits.message_chars)
+    def _message(self, text: str, images: Iterable[Image], files: Iterable[File]) -> UserMessage:
+        return arguments.user_message(text, images, self._system.peers.limits.message_chars, files)
+
+    async def _check_correction(self, message: UserMessage) -> None:
+        """Refuse a PDF that the model cannot read. Once it had joined the running turn, that would fail with it."""
+        if message.pdfs:
+            stored = await self._system.read(self._profile, self._id, lambda store, key: store.peek(key))
+            sources = await self._system.assemblers(self._profile).ask(Compare(stored.setup, stored.snapshot))
+            check_readable(message, next_model(stored.context(), sources.settings))
 
     def _turn(
         self,
@@ -123,9 +185,12 @@ class Session:
         given: UserMessage | Decision,
         deps: object,
         turn_id: str | None = None,
+        output: object = None,
         streamed: bool = False,
     ) -> Send:
-        ticket = None
+        ticket, wanted = None, None if output is None else self._system.outputs.given(output)
+        if wanted and isinstance(given, UserMessage):
+            given = replace(given, injected=(wanted.asked,))
         if isinstance(given, Decision):
             ticket = decision_ticket(given)
         elif method == "steer":
@@ -133,7 +198,7 @@ class Session:
         elif turn_id is not None:
             ticket = Ticket(arguments.identifier(turn_id, "turn_id"), message_digest(given))
         callers = check_reentry(self._profile, self._id, method)
-        return Send(given, deps, ticket, Feed(), streamed, callers, steer=method == "steer")
+        return Send(given, deps, ticket, Feed(), streamed, callers, steer=method == "steer", output=wanted)
 
     async def fork(self, id: str | None = None, *, drop_turns: int = 0) -> "Session":
         """Copy the conversation, without its last `drop_turns` turns, to a new session that reads the same cache.
@@ -200,9 +265,15 @@ async def start_turn(
     turn_id: str | None,
     streamed: bool,
     method: str = "send",
+    output: object = None,
 ) -> tuple[Promise[Reply], Events]:
-    """Queue a turn, and give its answer and its events. Abandoning the answer cancels the turn."""
-    send = session._turn(method, given, deps, turn_id, streamed)
+    """Queue a turn, and give its answer and its events. Abandoning the answer cancels the turn.
+
+    `output` is a type, or a `JsonSchema` from a client of the server.
+    """
+    if method == "steer" and isinstance(given, UserMessage):
+        await session._check_correction(given)
+    send = session._turn(method, given, deps, turn_id, output, streamed)
     answer = await session._actor.post(send)
     send.feed.end_with(answer)  # also if the turn is refused before it starts
     return answer, Events(send.feed)

@@ -29,6 +29,7 @@ from .agent import Agent, as_config
 from .config.layers import Layer
 from .config.loader import ConfigLoader, Overlay
 from .models import endpoints
+from .output import Outputs
 from .profiles import HomeProfile, Profiles
 from .store.backends import open_store
 from .tools.external import ExternalTool
@@ -73,6 +74,7 @@ class System:
         self.sessions: Directory[tuple[Profile, str]] = self._directory("session", self._session, resident)
         self.assemblers: Directory[Profile] = self._directory("prompt assembler", self._assembler, resident)
         self.memories: Directory[Profile] = self._directory("memory writer", self._memory, resident)
+        self.outputs = Outputs()
         self.peers = Peers(
             session=self.sessions,
             assembler=self.assemblers,
@@ -83,6 +85,7 @@ class System:
             hooks=Hooks(tuple(options.hooks)),
             clock=options.clock,
             limits=root.limits,
+            outputs=self.outputs.stored,
             observers=[],
         )
         self.toolbox = RuntimeToolbox(

@@ -13,7 +13,7 @@ from ..values.position import Position, Ticket
 from ..values.receipts import Receipt
 from ..values.snapshot import Snapshot
 from ..values.text import digest
-from ..values.transcript import Message, StoredMessage, UserMessage, count_entries, starts_turn
+from ..values.transcript import Injection, Message, StoredMessage, UserMessage, count_entries, starts_turn
 from ..values.versions import Version
 
 T = TypeVar("T")
@@ -112,6 +112,7 @@ class TurnRecord(Struct, frozen=True):
     digest: str  # of what was asked
     reply: Reply
     first: int | None = None  # the number of the turn's first message
+    output: Injection | None = None  # the typed output that was asked for; `reply` is stored without its value
 
 
 class Correction(Struct, frozen=True):

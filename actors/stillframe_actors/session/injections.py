@@ -46,4 +46,4 @@ async def prepare_message(
                 if len(text) > HOOK_CHARS:
                     emit(Notice(f"hook:{hook.name}", f"its context was cut to {HOOK_CHARS:,} characters"))
                 injected.append(Injection("hook", hook.name, shorten(clean(text), HOOK_CHARS, "this context")))
-    return replace(message, injected=tuple(injected)) if injected else message
+    return replace(message, injected=(*injected, *message.injected)) if injected else message

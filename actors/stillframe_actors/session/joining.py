@@ -14,6 +14,7 @@ from ..values.events import Reply
 from ..values.position import Ticket, answered_ticket
 from ..values.text import digest
 from ..values.transcript import UserMessage
+from .output import stored_reply
 from .ownership import Ownership
 from .state import State
 
@@ -34,7 +35,7 @@ async def reply_or_own(ownership: Ownership, send: Send, ticket: Ticket) -> Repl
         if record := standing.record:
             _check_record(send, ticket, standing, record)
             if not standing.unfinished:
-                return record.reply
+                return stored_reply(record, ownership.peers, send.output)
         elif isinstance(send.input, Decision):
             await _check_decision(ownership, send.input, standing)
 

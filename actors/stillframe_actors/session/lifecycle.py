@@ -11,7 +11,8 @@ from ..ports.store import Change, Dump, Head, Lease, SessionKey, Setup
 from ..values import drift
 from ..values.context import Frame
 from ..values.errors import UsageError
-from ..values.transcript import title_of
+from ..values.files import check_readable
+from ..values.transcript import StoredMessage, UserMessage, as_history, title_of
 from .ownership import Ownership
 from .reports import Created, Exclusive, Lost
 from .state import State
@@ -26,6 +27,8 @@ async def open_session(ownership: Ownership, message: Open) -> None:
         stored = await _stored_setup(ownership)  # someone else made it meanwhile
     if stored is None:
         raise ownership.not_found()
+    if message.history:
+        await _check_begins_with(ownership, message.history)
     given = message.setup
     setup = replace(
         stored,
@@ -36,6 +39,14 @@ async def open_session(ownership: Ownership, message: Open) -> None:
         if message.from_own_turn:
             raise UsageError("a tool or hook cannot change its own session's cwd or instructions during the turn")
         await ownership.mailbox.tell(Exclusive(partial(_change_setup, ownership, setup))).wait()
+
+
+async def _check_begins_with(ownership: Ownership, history: tuple[StoredMessage, ...]) -> None:
+    """Let an import be repeated, and refuse one that would be lost."""
+    given = list(as_history(history))
+    page = await ownership.peers.stores.read(lambda store: store.history(ownership.key, 0, len(given)))
+    if not page or page.items != given:
+        raise UsageError(f"session {ownership.key.id!r} exists and does not begin with this history; use a new ID")
 
 
 async def _stored_setup(ownership: Ownership) -> Setup | None:
@@ -52,6 +63,9 @@ async def _change_setup(ownership: Ownership, setup: Setup) -> None:
 async def _create(ownership: Ownership, message: Open) -> bool:
     peers, setup, history = ownership.peers, message.setup, message.history
     snapshot, sources = await peers.assembler(ownership.profile).ask(Assemble(setup))
+    for said in history:
+        if isinstance(said, UserMessage):
+            check_readable(said, snapshot.model)
     now = peers.clock.now()
     frames, snapshots = [Frame(0, snapshot.digest, now, "start")], {snapshot.digest: snapshot}
     dump = Dump(now, now, setup, Head().then(history), frames, snapshots, list(history), title=title_of(history))

@@ -58,7 +58,11 @@ class TurnLoop(ABC):
             await self.tools().run(calls)
         finally:  # a turn that is cancelled keeps the results that it has
             self.position = replace(self.position, calls=tuple(calls))
-        await self.rest("paused" if any(call.needs for call in calls) else "asking")
+        await self.called()
+
+    async def called(self) -> None:
+        """Each call has its result, or waits for the host."""
+        await self.rest("paused" if any(call.needs for call in self.position.calls) else "asking")
 
     async def answered(self, completion: Completion) -> None:
         """The model has replied without a call."""

@@ -14,11 +14,14 @@ from msgspec.structs import replace
 
 from ..kernel import Promise
 from ..messages import Decision, Send, View
+from ..peers import next_model
 from ..ports.store import Change, TurnRecord
 from ..reentry import Caller, enter_turn
 from ..values.errors import StillframeError
 from ..values.events import Event, Notice, Reply, StopReason, TurnFinished
 from ..values.exchange import Completion
+from ..values.files import check_readable
+from ..values.output import CORRECTIONS, correction
 from ..values.position import ACTIVE, INTERRUPTED, Position, answered_ticket
 from ..values.receipts import total_usage
 from ..values.transcript import AssistantMessage, StoredMessage, UserMessage, title_of
@@ -28,7 +31,9 @@ from .corrections import NOTHING, Corrections, Taken
 from .injections import prepare_message
 from .joining import label_of, reply_or_own
 from .loop import Rest, TurnLoop
+from .output import misfit, with_output
 from .ownership import Ownership
+from .repeats import Repeats
 from .reports import Began, Lost, TurnEnded
 from .review import reviews_allowed
 from .state import State
@@ -55,6 +60,8 @@ class Turn(TurnLoop):
         self._text = ""
         self._stop: StopReason = "interrupted"
         self._requests = 0  # since the user last spoke
+        self._repeats: Repeats | None = None  # likewise
+        self._output = send.output
         self._kept = False  # some of the turn is committed
 
     @property
@@ -83,7 +90,7 @@ class Turn(TurnLoop):
                     return self._finish(stored)
                 review = self._due_for_review()
             ownership.peers.observe(ownership.key, TurnFinished(reply := self._reply(self.position)))
-            return self._finish(reply)
+            return self._finish(with_output(reply, self._output))
         except anyio.get_cancelled_exc_class():
             if self.answer.abandoned:  # its sender has left, but watchers and corrections still want an ending
                 self.answer.resolve(self._finish(self._reply(self.position)))
@@ -135,7 +142,10 @@ class Turn(TurnLoop):
             before, self.position = self.position.take_up(given.call_id, tickets, state.context.end)
         else:
             before, idle = self.position.set_aside()
-            self.position = idle.to("asking", first=state.context.end + len(before), tickets=tickets)
+            asked = self._output.asked if self._output else None
+            self.position = idle.to("asking", first=state.context.end + len(before), tickets=tickets, output=asked)
+        if self.position.output and not self._output:
+            self._output = self._ownership.peers.outputs(self.position.output)
         self._ownership.mailbox.tell(Began())
         for event in (*self._take_news(), *self._asker.sources.notices):
             self._emit(event)
@@ -154,18 +164,33 @@ class Turn(TurnLoop):
         if prepared is not message or ownership.peers.hooks["pre_llm_call"]:
             await asker.confirm()  # that may have taken a while
         await asker.add_unsent(*before, prepared)
+        if message.files:
+            check_readable(message, next_model(asker.state.context, asker.sources.settings))
 
     async def request(self) -> Completion | None:
         limit = self._asker.sources.settings.agent.max_turns
-        if self._requests >= limit:
-            self._emit(Notice("model", f"the turn was stopped after {limit} model requests (agent.max_turns)"))
+        stuck_on = self._repeats and self._repeats.stuck_on
+        if stuck_on or self._requests >= limit:
+            why = f"after {limit} model requests (agent.max_turns)"
+            if stuck_on:
+                why = f"because the model kept repeating a call to {stuck_on!r} that fails"
+            self._emit(Notice("model", f"the turn was stopped {why}"))
             self._stop = "max_iterations"
             await self.save(self.position.to("idle"), AssistantMessage("", interrupted=True))
             return None
         self._requests += 1
         return await self._asker.ask()
 
+    async def called(self) -> None:
+        self._repeats = self._repeats or Repeats()
+        self.position = replace(self.position, calls=self._repeats.count(self.position.calls))
+        await super().called()
+
     async def answered(self, completion: Completion) -> None:
+        if self._output and self.position.misfits < CORRECTIONS and (cause := misfit(self._output, completion)):
+            self.position = replace(self.position, misfits=self.position.misfits + 1)
+            await self.rest("asking", completion.message, correction(self._output.asked, cause))
+            return
         if completion.stop == "length":
             self._emit(Notice("model", "the reply was cut off at the output limit (model.max_tokens)"))
         elif completion.stop == "finished" and not completion.message.text.strip():
@@ -192,7 +217,8 @@ class Turn(TurnLoop):
         self._committed(position)
         if taken is not NOTHING:
             self.corrections.committed(taken, self.answer)
-            self._requests = 0 if taken.messages else self._requests
+            if taken.messages:
+                self._requests, self._repeats = 0, None
         if position.stage == "asking":
             await self._asker.compare()
 
@@ -209,12 +235,13 @@ class Turn(TurnLoop):
         messages = (*self._asker.unsent, *messages)
         tickets, first = position.tickets or self.position.tickets, self.position.first
         reply = replace(self._reply(position), kept=True) if tickets else None
+        asked = self._output.asked if self._output else None
         return Change(
             head=state.head.then(messages, self._asker.last),
             messages=messages,
             requests=self._asker.unlogged(),
             position=None if position == state.position else position,
-            turns=[TurnRecord(ticket.id, ticket.digest, reply, first) for ticket in tickets if reply],
+            turns=[TurnRecord(ticket.id, ticket.digest, reply, first, asked) for ticket in tickets if reply],
             title=None if state.head.turns else title_of(messages),
             taken=taken.stored,
             ends_turn=position.stage not in ACTIVE,

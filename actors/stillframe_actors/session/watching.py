@@ -14,6 +14,7 @@ from ..values.position import ACTIVE
 from ..values.receipts import total_usage
 from ..values.transcript import AssistantMessage, StoredMessage, ToolResults, starts_turn
 from .joining import POLL_SECONDS
+from .output import stored_reply
 from .ownership import Ownership
 
 RECEIPTS = 200  # how far back those of a turn in another process are looked for
@@ -124,7 +125,8 @@ class _Follower:
             self._next = standing.end if record.first is None else record.first
         followed = await self._tell(standing)
         if record:
-            return record.reply if followed or not (standing.unfinished and standing.running) else None
+            over = followed or not (standing.unfinished and standing.running)
+            return stored_reply(record, self._ownership.peers) if over else None
         going_on = standing.running and standing.position.stage in ACTIVE
         return await self._reply(standing, followed) if self._told and (followed or not going_on) else None
 

@@ -1,11 +1,20 @@
 """What a turn tells its caller: a stream of events, and the reply that ends it."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from msgspec import Struct
 
 from .receipts import Receipt, Usage
+
+if TYPE_CHECKING:  # type checkers bring their own typing_extensions; typing has defaults only from Python 3.13
+    from typing_extensions import TypeVar
+
+    OutputT = TypeVar("OutputT", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    OutputT = TypeVar("OutputT", covariant=True)
 
 StopReason = Literal["finished", "length", "refusal", "max_iterations", "interrupted", "paused"]
 
@@ -80,7 +89,7 @@ class PendingCall(Struct, frozen=True):
     needs: Literal["approval", "result"]
 
 
-class Reply(Struct, frozen=True):
+class Reply(Struct, Generic[OutputT], frozen=True):
     text: str  # of the turn's last message
     stop_reason: StopReason
     usage: Usage
@@ -89,6 +98,7 @@ class Reply(Struct, frozen=True):
     notices: list[Notice]
     pending: list[PendingCall] = []  # all calls of the session that wait, those of earlier turns too
     kept: bool = True  # False if the turn was interrupted so early that its message is not in history
+    output: OutputT = None  # type: ignore[assignment]  # what `output=` asked for, unless paused or interrupted
 
     @property
     def interrupted(self) -> bool:

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from .events import PendingCall
 from .text import digest
-from .transcript import AssistantMessage, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
+from .transcript import AssistantMessage, Injection, StoredMessage, ToolCall, ToolResult, ToolResults, UserMessage
 
 Stage = Literal[
     "idle",  # no turn is open
@@ -88,6 +88,7 @@ class OpenCall(Struct, frozen=True, omit_defaults=True):
     needs: Literal["approval", "result"] | None = None  # what it waits for from the host
     approved: bool = False
     result: ToolResult | None = None
+    output: Injection | None = None  # for a late call: what its turn was asked for, and its outcome's turn will be
 
     @property
     def ready(self) -> bool:
@@ -103,6 +104,8 @@ class Position(Struct, frozen=True, omit_defaults=True):
     tickets: tuple[Ticket, ...] = ()  # those of the open turn
     calls: tuple[OpenCall, ...] = ()  # of the last message, in its order
     late: tuple[tuple[int, OpenCall], ...] = ()  # waiting calls of earlier turns, each with its turn's first message
+    output: Injection | None = None  # the typed output that the open turn was asked for
+    misfits: int = 0  # how many of its answers have gone back to the model
 
     def to(self, stage: Stage, **changes: Any) -> "Position":
         """The next position. Going idle forgets the turn, and keeps the calls that still wait."""
@@ -135,7 +138,7 @@ class Position(Struct, frozen=True, omit_defaults=True):
             )
             for call in self.calls
         )
-        late = (*self.late, *((self.first, call) for call in self.calls if call.needs))
+        late = (*self.late, *((self.first, replace(call, output=self.output)) for call in self.calls if call.needs))
         return (ToolResults(results),), replace(self, calls=(), late=late)
 
     def interrupt(self, if_started: str, partial_text: str = "") -> tuple[tuple[StoredMessage, ...], "Position"]:
@@ -164,9 +167,10 @@ class Position(Struct, frozen=True, omit_defaults=True):
         first, call = number + len(before), next(call for _, call in idle.late if call.call.id == call_id)
         named = msgspec.json.encode({"call_id": call.answers, "name": call.call.name}).decode()
         fetch = ToolCall(f"outcome{first:05}", "call_outcome", named)
-        opening = UserMessage("[A call that was waiting has been answered.]", kind="outcome")
+        asked = (call.output,) if call.output else ()
+        opening = UserMessage("[A call that was waiting has been answered.]", injected=asked, kind="outcome")
         calls, late = (replace(call, answers=fetch.id),), tuple(other for other in idle.late if other[1] is not call)
-        position = idle.to("calling", first=first, tickets=tickets, calls=calls, late=late)
+        position = idle.to("calling", first=first, tickets=tickets, calls=calls, late=late, output=call.output)
         return (*before, opening, AssistantMessage("", (fetch,))), position
 
     def refuse_waiting(self, reason: str) -> "Position":

@@ -41,7 +41,7 @@ class File(Struct, frozen=True):
 
 
 class Injection(Struct, frozen=True, omit_defaults=True, gc=False):
-    kind: Literal["rules", "skill", "hook", "drift", "summary", "output"]
+    kind: Literal["rules", "skill", "hook", "drift", "summary", "output", "repeat"]
     key: str  # the file, skill, hook or source that it came from
     text: str
     basis: str = ""  # never sent. For drift, the source's whole text as the model now knows it; for output, the schema
@@ -70,7 +70,13 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
     injected: tuple[Injection, ...] = ()
     files: tuple[File, ...] = ()
     # A correction joined a running turn. An outcome is the runtime's own message, which opens the turn of a late call.
-    kind: Literal["turn", "correction", "outcome"] = "turn"
+    # A nudge is the runtime's own too, and asks the model for another reply within a turn.
+    kind: Literal["turn", "correction", "outcome", "nudge"] = "turn"
+
+    @property
+    def said(self) -> bool:
+        """Whether it is the user's, and so a part of `Session.history()`."""
+        return self.kind in ("turn", "correction")
 
     @property
     def pdfs(self) -> tuple[File, ...]:
@@ -172,12 +178,12 @@ def message_digest(message: UserMessage) -> str:
 
 
 def starts_turn(message: StoredMessage) -> bool:
-    return isinstance(message, UserMessage) and message.kind != "correction"
+    return isinstance(message, UserMessage) and message.kind in ("turn", "outcome")
 
 
 def title_of(messages: Iterable[StoredMessage]) -> str:
     """A session's title: the start of its first message, on one line."""
-    first = next((message.text for message in messages if isinstance(message, UserMessage)), "")
+    first = next((message.text for message in messages if isinstance(message, UserMessage) and message.said), "")
     words = " ".join(first[: TITLE_CHARS * 10].split())
     return words if len(words) <= TITLE_CHARS else words[: TITLE_CHARS - 1].rstrip() + "…"
 
@@ -186,7 +192,7 @@ def count_entries(message: StoredMessage) -> int:
     """How many entries of `Session.history()` a stored message makes."""
     if isinstance(message, ToolResults):
         return len(message.results)
-    return 0 if isinstance(message, UserMessage) and message.kind == "outcome" else 1
+    return 0 if isinstance(message, UserMessage) and not message.said else 1
 
 
 def ends_turn(message: StoredMessage) -> bool:
@@ -211,7 +217,7 @@ def as_history(messages: Iterable[StoredMessage]) -> Iterator[Message]:
     """The conversation as it was said, without injected text."""
     for message in messages:
         match message:
-            case UserMessage() if message.kind != "outcome":
+            case UserMessage() if message.said:
                 yield Message("user", message.text, images=message.images, files=message.files)
             case AssistantMessage():
                 yield Message("assistant", message.text, tool_calls=message.tool_calls, interrupted=message.interrupted)
