@@ -91,7 +91,7 @@ class _Review(TurnLoop):
     _sources: Sources
 
     def __init__(self, ownership: Ownership, view: View, report: Emit, saved: list[str]) -> None:
-        self._ownership, self._view, self.report, self._saved = ownership, view, report, saved
+        self._ownership, self._view, self._report, self._saved = ownership, view, report, saved
         self._prompt, self._requests = view.prompt, 0
         self.position = Position("asking")
 
