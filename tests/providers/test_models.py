@@ -189,7 +189,7 @@ def test_a_snapshot_from_before_these_defaults_is_stored_listed_and_sent_without
     model = msgspec.convert(fields, ModelSpec)
     snapshot = Snapshot(model, (ToolSpec("t", "T.", "{}"),), "Stable.", "", "", {})
     history = [UserMessage("One"), AssistantMessage("Two"), UserMessage("Three")]
-    body = encode(Context(snapshot, Frame(0, snapshot.digest, 0, "start"), history).prompt())
+    body = encode(Context.of(snapshot, Frame(0, snapshot.digest, 0, "start"), history).prompt())
     assert msgspec.json.encode(model) == msgspec.json.encode(fields)
     assert model.listing == msgspec.structs.replace(model, revision=1).listing
     assert model.listing.splitlines() == [f"{key}: {value}" for key, value in fields.items()]

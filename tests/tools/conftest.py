@@ -16,7 +16,9 @@ def use(provider):
     async def use(session, name, /, **arguments):
         provider.script(calls((name, arguments)))
         await session.send("Go")
-        assert provider.last.messages[-1]["role"] == "tool"
-        return provider.last.messages[-1]["content"]
+        *_, before, last = provider.last.messages
+        result = before if isinstance(last["content"], list) else last  # a result's images follow it
+        assert result["role"] == "tool"
+        return result["content"]
 
     return use

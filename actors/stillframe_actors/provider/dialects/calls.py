@@ -19,6 +19,10 @@ def joined(pieces: Sequence[str]) -> str:
     return pieces[-1] if cumulative or _parsed("".join(earlier)) in (last, {}) else whole
 
 
+def is_whole(pieces: Sequence[str]) -> bool:
+    return _parsed(joined(pieces)) is not None
+
+
 def repeats(calls: Sequence[ToolCall]) -> set[int]:
     """The positions of calls that only repeat another: the same ID and name, with the same arguments or none yet.
 

@@ -186,13 +186,8 @@ class ChatDecoder(Decoder):
 
     def _extend_call(self, piece: _CallDelta) -> None:
         call, function = self._open.get(piece.index), piece.function or _Function()
-        if (
-            call is None
-            and not function.name
-            and self._calls
-            and (piece.id or self._calls[-1].id) == self._calls[-1].id
-        ):
-            call = self._calls[-1] if function.arguments else None  # some servers give each piece a new index
+        if call is None and self._continues_last(piece.id, function):
+            call = self._calls[-1]
         # Gemini gives no index, and some servers give every call the same one. A new call has a name and a new ID.
         if call is None or (function.name and call.name and (piece.id != call.id if piece.id else piece.index is None)):
             self._open[piece.index] = call = _Call()
@@ -202,6 +197,15 @@ class ChatDecoder(Decoder):
         call.extra_content = piece.extra_content or call.extra_content
         if (given := function.arguments) is not None:
             call.arguments.append(given if isinstance(given, str) else msgspec.json.encode(given).decode())
+
+    def _continues_last(self, call_id: str | None, function: _Function) -> bool:
+        """Whether a piece at a new index is more of the last call, since some servers give each piece a new index."""
+        if function.name or not function.arguments or not self._calls:
+            return False
+        last = self._calls[-1]
+        if call_id and function.name is not None and calls.is_whole(last.arguments):
+            return False  # it opens as a call does, though its name is empty
+        return (call_id or last.id) == last.id
 
     def _extend_details(self, detail: Json) -> None:
         """A block's text comes in pieces and its signature last. It must go back whole."""
