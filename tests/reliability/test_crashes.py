@@ -9,7 +9,6 @@ import sys
 import time
 from collections import Counter
 
-from stillframe import Runtime
 from tests.reliability import victim
 from tests.support.small_disk import ROOT, on_a_small_disk
 
@@ -31,29 +30,34 @@ def kill_one(parent, chance):
 
 
 async def test_nothing_acknowledged_is_lost_to_kill_9(home, anyio_backend, long):
-    done, ran, caught, chance = {"turn": [], "memory": [], "rebuild": []}, Counter(), Counter(), random.Random(9)
+    done = {kind: [] for kind in ("turn", "memory", "rebuild", "pause", "resolve")}
+    ran, caught, approved, waiting, chance = Counter(), Counter(), set(), set(), random.Random(9)
     command = [sys.executable, "-m", "tests.reliability.victim", home, anyio_backend]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
-        for _ in range(kills := 100 if long else 12):
+        for _ in range(kills := 100 if long else 14):
             said = kill_one(parent, chance)
             for verb, kind, token in said:
                 done[kind].append(token) if verb == "done" else ran.update([token] * (verb == "ran"))
+            approved |= {token for verb, kind, token in said if (verb, kind) == ("began", "resolve")}
             caught.update({kind for verb, kind, token in said if verb == "began" and ("done", kind, token) not in said})
     print(f"{kills} kills; under way at a kill: {dict(caught)}; acknowledged: { {k: len(v) for k, v in done.items()} }")
     assert set(caught) == set(done), "the kills missed one kind of operation"
     assert set(ran.values()) == {1}, "a tool call ran twice"
+    assert set(done["resolve"]) <= {token for token in ran if token.endswith("$")} <= approved
 
-    async with Runtime(home, config=victim.CONFIG, model=victim.Model(), tools=[victim.act]) as runtime:
+    async with victim.runtime_on(home) as runtime:
         for profile, session_id in victim.SESSIONS:
             session = await runtime.session(session_id, profile=profile, create=False)
             assert (await session.send("still there?")).text == "ok"
             history = await session.history()
+            waiting |= set(map(victim.token_of, await session.pending()))
             mine = [token for token in done["turn"] if token.startswith(f"{profile}/{session_id}/")]
             assert [message.text for message in history if message.text in set(mine)] == mine
             assert (await session.receipts())[-1].generation >= sum(
                 f"{profile}/{session_id}/" in t for t in done["rebuild"]
             )
         entries = {entry for profile in ("alice", "bob") for entry in await runtime.memory(profile).entries("user")}
+    assert set(done["pause"]) - approved <= waiting and waiting.isdisjoint(ran)
     assert entries >= set(done["memory"])
     assert sqlite3.connect(home / "stillframe.db").execute("PRAGMA integrity_check").fetchone() == ("ok",)
     assert len(list(home.rglob(".mem_*"))) <= 2, "interrupted writes pile up"

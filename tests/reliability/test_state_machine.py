@@ -12,14 +12,29 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
-from stillframe import CompressionError, MemoryWriteError, Runtime, StillframeError, SupersededError
+from stillframe import (
+    CompressionError,
+    MemoryWriteError,
+    Runtime,
+    StillframeError,
+    SupersededError,
+    TurnConflictError,
+    UsageError,
+)
 from stillframe.runtime import system_of
 from stillframe.testing import ManualClock
 from stillframe_actors.ports.transport import Endpoint
 from stillframe_actors.values.errors import ActorCrashedError
-from tests.reliability.world import Expected, World, facts, tokens
+from tests.reliability.world import Expected, World, defer_payments, facts, tokens
 from tests.support.files import files_holding, write
 
 RESIDENT = 3
@@ -57,7 +72,10 @@ class Machine(RuleBasedStateMachine):
             self.start(node)
 
     def start(self, node):
-        runtime = Runtime(self.home, config=CONFIG, model=self.world, tools=[self.world.act], clock=self.clock)
+        tools = [self.world.act, self.world.pay]
+        runtime = Runtime(
+            self.home, config=CONFIG, model=self.world, tools=tools, hooks=[defer_payments], clock=self.clock
+        )
         self.blocks[node] = self.portal.wrap_async_context_manager(runtime)
         self.runtimes[node] = self.blocks[node].__enter__()
 
@@ -101,6 +119,7 @@ class Machine(RuleBasedStateMachine):
         """Script a turn, allow the rebuilds that it may rightly cause, and return its message."""
         steps = {
             "act": lambda: [("act", {"token": f"call-{next(self.numbers)}-"}) for _ in range(2)],
+            "pay": lambda: [(name, {"token": f"call-{next(self.numbers)}-"}) for name in ("pay", "act", "pay")],
             "remember": lambda: [("memory", {"action": "add", "target": "user", "content": self.new_fact(key[0])})],
         }
         self.world.script = [steps[step]() if step in steps else step for step in script]
@@ -114,15 +133,19 @@ class Machine(RuleBasedStateMachine):
 
     async def turn(self, session, key, token):
         reply = await session.send(token, turn_id=token)
-        if reply.interrupted:
-            return reply
+        if not reply.interrupted:
+            await self.acknowledge(session, key, token)
+        return reply
+
+    async def acknowledge(self, session, key, *said):
         world, expected = self.world, self.world.sessions[key]
-        world.expect(world.stored(token), 4, "an acknowledged turn is not in the database")
-        expected.acknowledged.append(token)
+        world.expect(all(map(world.stored, said)), 4, "an acknowledged turn is not in the database")
+        expected.acknowledged += said
         expected.committed, expected.prompt = world.last, (world.last.system, world.last.tools)
+        with anyio.CancelScope(shield=True):
+            expected.after[len(await session.history())] = expected.committed
         results = [json.loads(m["content"]) for m in world.last.messages[-1:] if '"success"' in m["content"]]
         self.confirmed[key[0]] |= {fact for result in results for fact in facts(result.get("change", ""))}
-        return reply
 
     @rule(node=nodes, key=keys, script=scripts, overflow=st.booleans())
     def send(self, node, key, script, overflow):
@@ -219,6 +242,109 @@ class Machine(RuleBasedStateMachine):
                 await reached.wait()
                 await self.turn(winner, key, self.prepare(key, []))
                 resume.set()
+
+        self.run(step)
+
+    @rule(node=nodes, key=keys, script=scripts)
+    def pause(self, node, key, script):
+        async def step():
+            session, expected = await self.open(node, key), self.world.sessions[key]
+            reply = await self.turn(session, key, self.prepare(key, [*script, "pay"]))
+            paused = reply.stop_reason == "paused" and reply.pending[:-2] == expected.pending
+            self.world.expect(paused, 5, "a deferred call did not wait")
+            expected.pending = reply.pending
+
+        self.run(step)
+
+    def keys_where(self, condition):
+        return [key for key, expected in self.world.sessions.items() if condition(expected)]
+
+    @precondition(lambda self: self.keys_where(lambda expected: expected.pending))
+    @rule(node=nodes, data=st.data(), allow=st.booleans())
+    def resolve(self, node, data, allow):
+        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.pending)))
+        world, expected = self.world, self.world.sessions[key]
+        call = data.draw(st.sampled_from(expected.pending))
+        token = json.loads(call.arguments)["token"]
+
+        async def step():
+            here, there = await self.open(node, key), await self.open(1 - node, key)
+            self.prepare(key, [])
+            world.approved |= {token} if allow else set()
+            expected.pending = [other for other in expected.pending if other != call]
+            reply = await here.resolve(call.call_id, allow=allow)
+            if reply.stop_reason == "finished":
+                await self.acknowledge(here, key)
+            world.expect(await there.resolve(call.call_id, allow=allow) == reply, 5, "a decision had two replies")
+            with suppress(TurnConflictError):
+                await there.resolve(call.call_id, allow=not allow)
+                world.expect(False, 5, "a decision was overturned")
+            world.expect(world.runs[token] == allow, 5, "a call did not follow its decision")
+
+        self.run(step)
+
+    @rule(node=nodes, other=nodes, key=keys, script=scripts, phase=phases.filter(lambda p: p != "start"), delay=ticks)
+    def steer(self, node, other, key, script, phase, delay):
+        async def step():
+            async def send():
+                with suppress(SupersededError):  # by a correction from elsewhere that saw no turn running
+                    await session.send(token)
+                    said.insert(0, token)
+                reached.set()
+
+            session, steering = await self.open(node, key), await self.open(other, key)
+            correction, token = self.prepare(key, []), self.prepare(key, script)
+            said, reached = [correction], self.world.reached.setdefault(phase, anyio.Event())
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(send)
+                await reached.wait()
+                for _ in range(delay):
+                    await anyio.lowlevel.checkpoint()
+                await steering.steer(correction)
+            self.world.expect(correction in self.world.last.body.decode(), 4, "the model never saw a correction")
+            await self.acknowledge(session, key, *said)
+
+        self.run(step)
+
+    @precondition(lambda self: self.keys_where(lambda expected: expected.acknowledged))
+    @rule(node=nodes, data=st.data(), turns=st.integers(1, 3))
+    def rewind(self, node, data, turns):
+        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.acknowledged)))
+
+        async def step():
+            session = await self.open(node, key)
+            before = await session.history()
+            try:
+                await session.rewind(turns)
+            except UsageError:
+                self.world.expect(await session.history() == before, 4, "a refused rewind changed history")
+                return
+            kept = await session.history()
+            self.world.expect(kept == before[: len(kept)] != before, 4, "a rewind did not drop the end of history")
+            self.world.sessions[key] = self.world.sessions[key].cut_to(kept, before[len(kept) :])
+            await self.turn(session, key, self.prepare(key, []))
+
+        self.run(step)
+
+    @precondition(lambda self: self.keys_where(lambda expected: expected.acknowledged))
+    @rule(node=nodes, data=st.data(), drop=st.integers(0, 1), script=scripts)
+    def fork(self, node, data, drop, script):
+        """For one turn, the fork stands in for its parent, whose tokens it carries."""
+        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.acknowledged)))
+
+        async def step():
+            session, parent = await self.open(node, key), self.world.sessions[key]
+            before = await session.history()
+            copy = await session.fork(drop_turns=drop)
+            kept = await copy.history()
+            self.world.sessions[key] = parent.cut_to(kept, before[len(kept) :])
+            if not drop:
+                self.world.sessions[key].committed = parent.committed
+            await self.turn(copy, key, self.prepare(key, script))
+            self.world.expect(not await copy.pending(), 5, "a waiting call was copied")
+            await copy.delete()
+            self.world.sessions[key] = parent
+            self.world.expect(await session.history() == before, 4, "a fork changed its parent")
 
         self.run(step)
 
@@ -320,6 +446,7 @@ class Machine(RuleBasedStateMachine):
                 said = tokens(" ".join(getattr(message, "text", "") for message in dump.messages))
                 kept = [token for token in said if token in expected.acknowledged]
                 world.expect(kept == expected.acknowledged, 4, "history lost, doubled or reordered a turn")
+                world.expect(dump.position.pending == expected.pending, 5, "a waiting call was lost or came back")
             for profile, confirmed in self.confirmed.items():
                 world.expect(confirmed <= self.on_disk(profile), 4, "a confirmed memory write is not on disk")
             for runtime in self.runtimes.values():
@@ -331,7 +458,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_the_invariants_hold_whatever_happens(anyio_backend, long):
     options = settings(
-        max_examples=400 if long else 25,
+        max_examples=400 if long else 12,
         stateful_step_count=50,
         derandomize=not long,
         database=None,

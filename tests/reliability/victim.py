@@ -10,10 +10,11 @@ import os
 import random
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 
-from stillframe import Runtime
+from stillframe import Runtime, hooks
 from stillframe_actors.ports.transport import WireResponse
 from tests.support.provider import Request
 
@@ -26,7 +27,7 @@ def say(*words):
 
 
 class Model:
-    """Refuses invalid history, and calls the tool for every message that ends in `+`."""
+    """Refuses invalid history, and calls `act` for a message that ends in `+`, and `pay` for one in `$`."""
 
     api_mode = "chat_completions"
 
@@ -35,8 +36,8 @@ class Model:
         request = Request(wire.body, {})
         request.check_valid()
         last, delta = request.messages[-1], {"content": "ok"}
-        if last["role"] == "user" and last["content"].endswith("+"):
-            function = {"name": "act", "arguments": json.dumps({"token": last["content"]})}
+        if last["role"] == "user" and (name := {"+": "act", "$": "pay"}.get(last["content"][-1])):
+            function = {"name": name, "arguments": json.dumps({"token": last["content"]})}
             delta = {"tool_calls": [{"index": 0, "function": function}]}
 
         async def body():
@@ -50,24 +51,47 @@ def act(token: str) -> str:
     return "acted"
 
 
+def pay(token: str) -> str:
+    return act(token)
+
+
+@hooks.approve_tool
+async def defer_payments(request):
+    return hooks.Defer() if request.name == "pay" else None
+
+
+def runtime_on(home):
+    return Runtime(home, config=CONFIG, model=Model(), tools=[act, pay], hooks=[defer_payments])
+
+
+def token_of(call):
+    return json.loads(call.arguments)["token"]
+
+
 async def work(runtime, life, profile, session_id):
     session = await runtime.session(session_id, profile=profile)
     for number in itertools.count():
         token = f"{profile}/{session_id}/{life}.{number}{random.choice('+-')}"
         kind, operation = random.choice(
             [
-                *[("turn", lambda token=token: session.send(token))] * 3,
-                ("memory", lambda token=token: runtime.memory(profile).add("user", token)),
+                *[("turn", partial(session.send, token))] * 3,
+                ("memory", partial(runtime.memory(profile).add, "user", token)),
                 ("rebuild", random.choice([session.compress, session.refresh])),
             ]
         )
+        if random.random() < 0.15:
+            kind, token = "pause", token[:-1] + "$"
+            operation = partial(session.send, token)
+        elif random.random() < 0.3 and (pending := await session.pending()):  # perhaps from an earlier life
+            call = random.choice(pending)
+            kind, token, operation = "resolve", token_of(call), partial(session.resolve, call.call_id, allow=True)
         say("began", kind, token)
         await operation()
         say("done", kind, token)
 
 
 async def live(home, life):
-    async with Runtime(home, config=CONFIG, model=Model(), tools=[act]) as runtime, anyio.create_task_group() as tasks:
+    async with runtime_on(home) as runtime, anyio.create_task_group() as tasks:
         for profile, session_id in SESSIONS:
             tasks.start_soon(work, runtime, life, profile, session_id)
 

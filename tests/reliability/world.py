@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from stillframe import hooks
 from stillframe_actors.ports.transport import WireResponse
 from tests.support.provider import Request
 
@@ -36,9 +37,31 @@ class Expected:
     committed: Request | None = None  # the last request of the last acknowledged turn
     prompt: tuple | None = None  # the system prompt and tools, if no rebuild has been allowed since they were seen
     facts: set | None = None  # what the prompt must hold, after a rebuild that was asked for
+    after: dict = field(default_factory=dict)  # `committed` at each length of history that a turn ended on
+    dropped: frozenset = frozenset()  # tokens of turns that were rewound, or left out of a fork
+    pending: list = field(default_factory=list)  # of PendingCall
 
     def allow_rebuild(self):
         self.committed = self.prompt = self.facts = None
+
+    def cut_to(self, kept, dropped):
+        """What is expected once only the first part of history is left."""
+        gone, calls = (
+            set(tokens(repr(dropped))),
+            {call.arguments for m in dropped for call in getattr(m, "tool_calls", ())},
+        )
+        return Expected(
+            acknowledged=[token for token in self.acknowledged if token not in gone],
+            committed=self.after.get(len(kept)),
+            after={length: request for length, request in self.after.items() if length <= len(kept)},
+            dropped=self.dropped | gone,
+            pending=[call for call in self.pending if call.arguments not in calls],
+        )
+
+
+@hooks.approve_tool
+async def defer_payments(request):
+    return hooks.Defer() if request.name == "pay" else None
 
 
 class World:
@@ -54,6 +77,7 @@ class World:
         self.ticks = 0
         self.last = None
         self.runs = Counter()
+        self.approved = set()  # the tokens of payments
         self.reached = {}  # an event for each phase that a step is waiting for
         self.pauses = {}  # an event for each phase that must wait to go on
 
@@ -83,6 +107,11 @@ class World:
         self.expect(self.stored(token), 5, "a tool call ran before it was committed")
         await self.phase("tool")
         return "acted"
+
+    async def pay(self, token: str) -> str:
+        """The tool that waits for an approval."""
+        self.expect(token in self.approved, 5, "a call ran without its approval")
+        return await self.act(token)
 
     @asynccontextmanager
     async def post(self, wire):
@@ -141,6 +170,7 @@ class World:
         self.expect(expected.prompt in (None, prompt), 1, "the snapshot changed without a rebuild")
         self.expect(expected.facts in (None, facts(request.system)), 3, "the rebuild missed an edit")
         self.expect(not expected.committed or request.extends(expected.committed), 2, "a request broke the prefix")
+        self.expect(expected.dropped.isdisjoint(tokens(text)), 2, "a request carried a turn that was dropped")
         carried = [token for token in dict.fromkeys(tokens(text)) if token in expected.acknowledged]
         self.expect(carried == expected.acknowledged, "3 or 6", "a request lacked an acknowledged turn")
 
