@@ -9,14 +9,14 @@ import stillframe
 
 EXPORTS = {
     "stillframe": """Runtime Session Memory Reply Usage Receipt Drift Message ToolCall Image SessionInfo ToolContext
-        Agent ExternalTool PendingCall
+        Agent ExternalTool PendingCall BudgetError UsageRow
         StillframeError ClosedError CompressionError ConfigError ContextOverflowError MemoryWriteError OverloadedError
         ProviderError SessionNotFoundError SourceError StoreError SupersededError ToolError TurnConflictError
         UsageError File OutputError""",
     "stillframe.events": """Event MemorySaved Notice ReasoningDelta Rebuilt RequestFinished TextDelta ToolFinished
         Reset ToolStarted TurnFinished""",
     "stillframe.hooks": """after_review approve_tool before_compression memory_provider pre_llm_call Approval
-        CompressionStart Defer Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
+        after_request RequestEnd CompressionStart Defer Hook Inject MemoryQuery ReviewEnd ToolRequest TurnStart""",
     "stillframe.server": "create_app",
     "stillframe.simulator": "Answer Call Question Simulator SimulatorOptions serve",
     "stillframe.testing": "ManualClock ModelRequest ScriptedModel assert_cacheable call",
@@ -27,6 +27,7 @@ METHODS = {
         "__init__": "home * config tools builtin_tools agents hooks model clock",
         "session": "id * profile cwd instructions agent create history",
         "sessions": "* profile limit after",
+        "usage": "* since until profiles by",
         "memory": "profile",
         "configure": "profile config",
         "delete_profile": "profile",

@@ -263,6 +263,7 @@ class Complete(Request[Completion], frozen=True):
     profile: str  # for fair admission
     purpose: Purpose
     exchange: Exchange
+    last: LastRequest | None = None  # the request that this one extends, for an estimate of its usage
 
 
 ProviderMessage = Complete

@@ -7,11 +7,13 @@ import anyio
 
 from .kernel import Ref
 from .messages import Complete, View
+from .meter import Meter, Payer
 from .ports.clock import Clock
 from .ports.hooks import Hooks
 from .ports.profile import Profile
 from .ports.store import LoggedRequest, Sent, SessionKey, Stores
 from .ports.transport import Endpoint
+from .values.caching import LastRequest
 from .values.context import Context, Prompt, Trigger
 from .values.errors import ConfigError
 from .values.events import Event, RequestFinished
@@ -34,6 +36,7 @@ class Peers:
     compressor: Ref
     stores: Stores
     hooks: Hooks
+    meter: Meter
     clock: Clock
     limits: Limits
     outputs: Callable[[Injection], Output]  # finds the typed output that a stored message asked for
@@ -44,12 +47,19 @@ class Peers:
             observer(session, event)
 
     async def complete(
-        self, purpose: Purpose, prompt: Prompt, settings: Settings, profile: Profile, exchange: Exchange
+        self,
+        purpose: Purpose,
+        prompt: Prompt,
+        settings: Settings,
+        payer: Payer,
+        exchange: Exchange,
+        last: LastRequest | None,
     ) -> Completion:
-        """Ask the model. Every request passes through here, whatever it is for."""
+        """Ask the model. Every request passes through here, whatever it is for. Give its receipts to `meter.count`."""
         if settings.loaded.model_problem:
             raise ConfigError(settings.loaded.model_problem)
-        request = Complete(prompt, settings, profile.key, purpose, exchange)
+        await self.meter.check(payer, purpose, settings)
+        request = Complete(prompt, settings, payer.profile.key, purpose, exchange, last)
         return await self.provider(Endpoint.of(settings.model)).ask(request)
 
     async def ask_aside(
@@ -58,18 +68,19 @@ class Peers:
         """Ask on a side branch, which leaves receipts with the session and nothing in its history."""
         exchange, context = SilentExchange(), view.prompt.context
         on_prefix = prompt.context is context
+        payer, last = Payer(profile, session_id, view.lease, view.setup.agent), view.last if on_prefix else None
         try:
-            return await self.complete(purpose, prompt, settings, profile, exchange)
+            return await self.complete(purpose, prompt, settings, payer, exchange, last)
         finally:
-            last = view.last if on_prefix else None
             logged = [
                 LoggedRequest(receipt_of(attempt, purpose, prompt, context, last), sent_by(attempt, prompt, on_prefix))
                 for attempt in exchange.attempts
             ]
+            await self.meter.count(payer, [request.receipt for request in logged], settings)
             with anyio.CancelScope(shield=True):
                 await self.stores.choose(view.lease.durable).log(view.lease, logged)
             for request in logged:
-                self.observe(SessionKey(profile.key, session_id), RequestFinished(request.receipt))
+                self.observe(payer.key, RequestFinished(request.receipt))
 
 
 def sent_by(attempt: Attempt, prompt: Prompt, on_prefix: bool = True) -> Sent:

@@ -1,9 +1,11 @@
 """The names that `stillframe` exports."""
 
+from stillframe_actors.ports.ledger import UsageRow
 from stillframe_actors.ports.store import SessionInfo
 from stillframe_actors.ports.tools import ToolContext
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.errors import (
+    BudgetError,
     ClosedError,
     CompressionError,
     ConfigError,
@@ -33,6 +35,7 @@ from .tools.external import ExternalTool
 
 __all__ = [
     "Agent",
+    "BudgetError",
     "ClosedError",
     "CompressionError",
     "ConfigError",
@@ -64,4 +67,5 @@ __all__ = [
     "TurnConflictError",
     "Usage",
     "UsageError",
+    "UsageRow",
 ]

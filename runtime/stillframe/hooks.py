@@ -17,6 +17,7 @@ from stillframe_actors.ports.hooks import (
     HookPoint,
     Inject,
     MemoryQuery,
+    RequestEnd,
     ReviewEnd,
     ToolRequest,
     TurnStart,
@@ -30,9 +31,11 @@ __all__ = [
     "Hook",
     "Inject",
     "MemoryQuery",
+    "RequestEnd",
     "ReviewEnd",
     "ToolRequest",
     "TurnStart",
+    "after_request",
     "after_review",
     "approve_tool",
     "before_compression",
@@ -64,6 +67,11 @@ def memory_provider(function: Callable[[MemoryQuery], Awaitable[Inject | None]])
 def after_review(function: Callable[[ReviewEnd], Awaitable[None]]) -> Hook:
     """Learns what a background review saved."""
     return _hook("after_review", function)
+
+
+def after_request(function: Callable[[RequestEnd], Awaitable[None]]) -> Hook:
+    """Gets the receipt of each request to a model, whatever it was for, even if it failed or was cancelled."""
+    return _hook("after_request", function)
 
 
 def _hook(point: HookPoint, function: Callable[[Any], Awaitable[object]]) -> Hook:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from stillframe_actors.messages import Open
 from stillframe_actors.ports.clock import Clock, SystemClock
 from stillframe_actors.ports.hooks import Hook
+from stillframe_actors.ports.ledger import UsageRow
 from stillframe_actors.ports.store import SessionInfo, Setup
 from stillframe_actors.ports.transport import Transport
 from stillframe_actors.reentry import check_outside, in_turn_of
@@ -23,6 +24,7 @@ from .memory import Memory
 from .session import Session, new_id
 from .system import Options, System, start
 from .tools.external import ExternalTool
+from .usage import Moment, report
 
 
 class Runtime:
@@ -132,6 +134,24 @@ class Runtime:
         limit = None if limit is None else arguments.count(limit, "limit", least=0)
         start = (after.updated, after.id) if after else None
         return (await system.peers.stores.sessions(system.profiles[profile].key, limit, start)).items
+
+    async def usage(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        profiles: Iterable[str | None] | None = None,
+        by: Iterable[str] = (),
+    ) -> list[UsageRow]:
+        """Total every request to a model, whatever it was for and however it ended.
+
+        Args:
+            since: A datetime, a date, seconds since the Unix epoch, or a span before now, such as "7d".
+            until: Likewise. It is not included.
+            profiles: The profiles to count, with None for the root. Without it, all are, even deleted ones.
+            by: Gives a row for each "profile", "agent", "model", "purpose", "cause" or "day", or each combination.
+        """
+        return await report(system_of(self), since, until, profiles, by)
 
     def memory(self, profile: str | None = None) -> Memory:
         system = system_of(self)

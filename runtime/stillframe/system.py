@@ -14,6 +14,7 @@ from stillframe_actors.assembler.source_cache import SourceCache
 from stillframe_actors.compressor.actor import CompressorActor
 from stillframe_actors.kernel import Actor, Directory, Workers
 from stillframe_actors.memory.actor import MemoryActor
+from stillframe_actors.meter import Meter
 from stillframe_actors.peers import Peers
 from stillframe_actors.ports.clock import Clock
 from stillframe_actors.ports.hooks import Hook, Hooks
@@ -74,7 +75,7 @@ class System:
         self.sessions: Directory[tuple[Profile, str]] = self._directory("session", self._session, resident)
         self.assemblers: Directory[Profile] = self._directory("prompt assembler", self._assembler, resident)
         self.memories: Directory[Profile] = self._directory("memory writer", self._memory, resident)
-        self.outputs = Outputs()
+        self.outputs, hooks = Outputs(), Hooks(tuple(options.hooks))
         self.peers = Peers(
             session=self.sessions,
             assembler=self.assemblers,
@@ -82,7 +83,8 @@ class System:
             compressor=self._directory("compressor", lambda _: CompressorActor(self.peers), 1)(None),
             provider=self._directory("provider client", self._provider, ENDPOINTS),
             stores=stores,
-            hooks=Hooks(tuple(options.hooks)),
+            hooks=hooks,
+            meter=Meter(stores, hooks, options.clock),
             clock=options.clock,
             limits=root.limits,
             outputs=self.outputs.stored,

@@ -87,7 +87,7 @@ async def test_a_plain_turn_costs_one_read_one_mark_and_one_synced_transaction(o
     assert runs == [
         ("statement", ["SELECT"]),
         ("unsynced write", ["UPDATE"]),
-        ("write", ["UPDATE", "INSERT", "INSERT"]),
+        ("write", ["INSERT", "UPDATE", "INSERT", "INSERT"]),
     ]
 
 

@@ -10,12 +10,15 @@ import anyio.lowlevel
 
 from ..values.errors import UsageError
 from ..values.events import Notice
+from ..values.receipts import Receipt
 from ..values.transcript import Message
 from .tools import ToolContext
 
 T = TypeVar("T")
 
-HookPoint = Literal["pre_llm_call", "approve_tool", "before_compression", "memory_provider", "after_review"]
+HookPoint = Literal[
+    "pre_llm_call", "approve_tool", "before_compression", "memory_provider", "after_review", "after_request"
+]
 
 log = logging.getLogger("stillframe")
 
@@ -52,6 +55,14 @@ class ReviewEnd:
     session_id: str
     profile: str | None
     saved: list[str]  # a line for each write, such as "USER.md: added 'Prefers tea'"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RequestEnd:
+    session_id: str
+    profile: str | None
+    agent: str | None
+    receipt: Receipt
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from ..values.snapshot import Snapshot
 from ..values.text import digest
 from ..values.transcript import Injection, Message, StoredMessage, UserMessage, count_entries, starts_turn
 from ..values.versions import Version
+from .ledger import Ledger
 
 T = TypeVar("T")
 
@@ -226,6 +227,9 @@ class Store(Protocol):
 
     A read claims nothing. One that takes a key gives None if there is no such session.
     """
+
+    @property
+    def ledger(self) -> Ledger: ...
 
     async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
         """Add a session and own it. None if the key is taken."""

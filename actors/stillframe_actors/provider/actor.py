@@ -14,11 +14,11 @@ from ..messages import Complete, ProviderMessage
 from ..ports.clock import Clock
 from ..ports.transport import Transport, WireRequest
 from ..values.context import Lineage
-from ..values.errors import ProviderError
+from ..values.errors import ConfigError, ProviderError
 from ..values.exchange import CANCELLED, Attempt, Completion
 from ..values.snapshot import ModelSpec, Snapshot
 from ..values.transcript import AssistantMessage
-from . import faults, pings, prices
+from . import billing, faults, pings, prices
 from .admission import Admission
 from .cold_start import ColdStart
 from .dialects import DIALECTS, reasoning
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 PRICED_MODELS = 1024
 MAX_RESUMPTIONS = 10
+PRICE_SECONDS = 10  # for the price list to load
 
 _HEADERS = {"content-type": "application/json", "user-agent": "stillframe"}
 
@@ -43,6 +44,10 @@ class _Price:
         if prices.candidates(model):
             self.pending = anyio.Event()
             workers.start(lambda: prices.look_up(model), self._found)
+
+    async def known(self) -> None:
+        if self.pending:
+            await self.pending.wait()
 
     def _found(self, future: "Future[ModelInfo | None]") -> None:
         if self.pending:
@@ -72,6 +77,10 @@ class ProviderActor(Actor[ProviderMessage]):
     async def _complete(self, message: Complete) -> Completion:
         """Get a whole reply. One that the provider pauses, as in a long search of its own, is sent back to go on."""
         model = message.prompt.context.snapshot.model
+        if message.settings.budget.is_set:
+            await self._price(model).known()
+            if problem := prices.budget_problem(model, self._tariff(message)):
+                raise ConfigError(f"{problem}; refresh() moves this session to the configured model")
         completion, decoder = await self._retry(message)
         for _ in range(MAX_RESUMPTIONS):
             if decoder.paused:
@@ -80,11 +89,11 @@ class ProviderActor(Actor[ProviderMessage]):
             completion = decoder.abandon()
         notices = reasoning.notices(model)
         if (setting := message.settings.prompt_caching.keep_alive) != "off":
-            usage, info = decoder.usage, self._price(model).info
+            usage, info = decoder.usage, self._tariff(message)
             count = pings.following(message.purpose, usage, setting, model, info, self._clock.now())
             completion = replace(completion, pings=count)
             notices += pings.notices(usage, setting, model, info)
-        if decoder.cost is None and not self._price(model).info:
+        if decoder.cost is None and not self._tariff(message):
             notices += prices.unpriced(model)
         return replace(completion, notices=completion.notices + notices) if notices else completion
 
@@ -137,19 +146,23 @@ class ProviderActor(Actor[ProviderMessage]):
                 self._admission.leave()
                 attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at
             attempt.error = None
-            if price.pending:
-                await price.pending.wait()
             return completion
         except ProviderError as error:
             faults.make_safe(error, message.settings.model)
             attempt.error = str(error)
             raise
         finally:
-            attempt.cost, attempt.text = decoder.cost, decoder.text
-            if attempt.cost is None and price.info:
-                long_writes = decoder.long_write_tokens
-                attempt.cost = prices.cost(price.info, snapshot.model, attempt.usage, long_writes, attempt.at)
+            attempt.text = decoder.text
+            if price.pending and attempt.accepted:
+                with anyio.move_on_after(PRICE_SECONDS, shield=True):  # a cancelled request is billed too
+                    await price.known()
+            billing.bill(attempt, message, decoder, self._tariff(message))
             exchange.on_end(attempt)
+
+    def _tariff(self, message: Complete) -> "prices.Tariff | None":
+        """`model.price` is that of the configured model, which a session with an older snapshot may not be using."""
+        model, live = message.prompt.context.snapshot.model, message.settings.model
+        return live.price if live.price and live.default == model.name else self._price(model).info
 
     def _price(self, model: ModelSpec) -> _Price:
         if model.name not in self._prices:

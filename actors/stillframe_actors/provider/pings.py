@@ -6,7 +6,6 @@ given to the dialect's decoder as a stream's events.
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 import msgspec
 import orjson
@@ -24,9 +23,6 @@ from . import prices
 from .dialects.chat import output_limit_field
 from .dialects.markers import takes_breakpoints
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
-
 LEAST_OUTPUT = 16  # tokens; OpenAI refuses a lower limit
 MAX_ANSWER_BYTES = 16 * 2**20
 
@@ -37,7 +33,7 @@ _EVENTS = {
 }
 
 
-def planned(setting: KeepAlive, model: ModelSpec, info: "ModelInfo | None", tokens: int, at: float) -> int:
+def planned(setting: KeepAlive, model: ModelSpec, info: "prices.Tariff | None", tokens: int, at: float) -> int:
     """The most pings to send after a prompt of this size. One that is too short to be cached gets none."""
     if setting == "off" or tokens < minimum_tokens(model):
         return 0
@@ -47,7 +43,7 @@ def planned(setting: KeepAlive, model: ModelSpec, info: "ModelInfo | None", toke
 
 
 def following(
-    purpose: Purpose, usage: Usage, setting: KeepAlive, model: ModelSpec, info: "ModelInfo | None", at: float
+    purpose: Purpose, usage: Usage, setting: KeepAlive, model: ModelSpec, info: "prices.Tariff | None", at: float
 ) -> int:
     """The most pings to send after a request with this usage. There are none unless it shows a cache at work."""
     tokens, read = usage.input_tokens or 0, usage.cache_read_tokens
@@ -58,12 +54,16 @@ def following(
     return planned(setting, model, info, tokens, at) if cached else 0
 
 
-def notices(usage: Usage, setting: KeepAlive, model: ModelSpec, info: "ModelInfo | None") -> tuple[Notice, ...]:
+def notices(usage: Usage, setting: KeepAlive, model: ModelSpec, info: "prices.Tariff | None") -> tuple[Notice, ...]:
     """Why keep-alive can do nothing for this model, if so."""
     if usage.cache_read_tokens is None:
         return (Notice("keep_alive", f"no ping is sent, since {model.name} did not report its cached tokens"),)
     if setting == "auto" and not info:
-        return (Notice("keep_alive", f"no ping is sent, since auto needs a price for {model.name}; give minutes"),)
+        return (
+            Notice(
+                "keep_alive", f"no ping is sent, since auto needs a price for {model.name}; give minutes or model.price"
+            ),
+        )
     return ()
 
 

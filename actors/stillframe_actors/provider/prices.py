@@ -5,18 +5,22 @@ thread, and the arithmetic is done here. A test holds it to the library's result
 """
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..values.caching import EXPLICIT_GPT, cache_seconds
 from ..values.events import Notice
+from ..values.rates import Price, Rates
 from ..values.receipts import Usage
 from ..values.snapshot import ModelSpec
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+
+Tariff: TypeAlias = "ModelInfo | Price"  # an entry of the list, or what the configuration says
 
 # These cost about the same wherever they are served. An open model's price says nothing of your own server.
 _CLOSED = re.compile(r"claude-|gpt-\d|gemini-|^o\d\b")
@@ -75,33 +79,44 @@ def unpriced(model: ModelSpec) -> tuple[Notice, ...]:
     """A notice for a model that the list lacks, if it is of a family that the list covers."""
     if model.provider in ("local", "simulator") or not _CLOSED.search(model.name.lower().rpartition("/")[2]):
         return ()
-    advice = "so receipts have no cost; `pip install --upgrade genai-prices` may add it"
+    advice = "so receipts have no cost; `pip install --upgrade genai-prices` may add it, or set model.price"
     return (Notice("model", f"the price list does not have {model.name}, {advice}"),)
 
 
-def cost(info: "ModelInfo", model: ModelSpec, usage: Usage, long_writes: int | None, at: float) -> float | None:
-    """In US dollars. `long_writes` is the part of the cache write that has the longer TTL, if that was reported."""
-    prices, total = vars(info.get_prices(datetime.fromtimestamp(at, UTC))), usage.input_tokens
-    if total is None or prices.get("input_mtok") is None:
+def budget_problem(model: ModelSpec, tariff: "Tariff | None") -> str | None:
+    """Why a budget cannot count this model's requests, if so. OpenRouter states each one's cost itself."""
+    if model.server == "openrouter" or (tariff and rates(tariff, model, Usage(), None, time.time())):
+        return None
+    return f"a budget is set, but {model.name} has no known price"
+
+
+def cost(info: Tariff, model: ModelSpec, usage: Usage, long_writes: int | None, at: float) -> float | None:
+    """In US dollars."""
+    found = rates(info, model, usage, long_writes, at)
+    return found.cost(usage) if found else None
+
+
+def rates(info: Tariff, model: ModelSpec, usage: Usage, long_writes: int | None, at: float) -> Rates | None:
+    """A request's prices. `long_writes` is the part of its cache write with the longer TTL, if that was reported."""
+    if isinstance(info, Price):
+        return info.rates()
+    prices = vars(info.get_prices(datetime.fromtimestamp(at, UTC)))
+    if prices.get("input_mtok") is None:
         return None
 
     def rate(name: str, otherwise: float) -> float:
-        return otherwise if (price := prices.get(name)) is None else _at_size(price, total)
+        return otherwise if (price := prices.get(name)) is None else _at_size(price, usage.input_tokens or 0)
 
-    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    if long_writes is None:
-        long_writes = written if cache_seconds(model) >= 3600 and (model.claude or model.gpt >= EXPLICIT_GPT) else 0
+    if long_writes is not None and usage.cache_write_tokens:
+        long_share = min(long_writes / usage.cache_write_tokens, 1)
+    else:
+        long_share = float(cache_seconds(model) >= 3600 and bool(model.claude or model.gpt >= EXPLICIT_GPT))
     base = rate("input_mtok", 0)
     write = rate("cache_write_mtok", base)
-    long_write = rate("cache_write_1h_mtok", base * 2 if model.claude else base * 2.5 if model.gpt else write)
-    millionths = (
-        max(total - read - written, 0) * base
-        + read * rate("cache_read_mtok", base)
-        + max(written - long_writes, 0) * write
-        + long_writes * long_write
-        + (usage.output_tokens or 0) * rate("output_mtok", 0)
-    )
-    return millionths / 1e6 + rate("requests_kcount", 0) / 1000
+    if long_share:
+        long_write = rate("cache_write_1h_mtok", base * 2 if model.claude else base * 2.5 if model.gpt else write)
+        write += (long_write - write) * long_share
+    return Rates(base, rate("output_mtok", 0), rate("cache_read_mtok", base), write, rate("requests_kcount", 0) / 1000)
 
 
 def _at_size(price: Any, input_tokens: int) -> float:

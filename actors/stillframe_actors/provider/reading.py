@@ -77,6 +77,7 @@ async def read_reply(
                 attempt.simulated = "x-stillframe-simulator" in response.headers
                 if response.status != 200:
                     raise faults.from_response(response.status, response.headers, await _error_body(response))
+                attempt.accepted = True
                 reader = _StreamReader(decoder, timer, on_start)
                 await response.read(reader.take)
                 reader.end()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..feed import Feed
 from ..kernel import Promise
 from ..messages import Compare, Compress, Refresh, Sources
+from ..meter import Payer
 from ..peers import forced_rebuild, sent_by
 from ..ports.store import Change, LoggedRequest
 from ..values import drift
@@ -193,14 +194,20 @@ class Asker:
         last = self._last_use(state)
         if settings.prompt_caching.keep_alive != "off":
             self._ownership.mailbox.tell(Asking())
+        payer = Payer(self._ownership.profile, self._ownership.key.id, state.lease, state.setup.agent)
         try:
-            completion = await self._peers.complete("turn", prompt, settings, self._ownership.profile, exchange)
+            completion = await self._peers.complete("turn", prompt, settings, payer, exchange, last)
         finally:
             known = tuple(name for name in self.stale if told.get(name) == current.get(name, ""))
-            for attempt in exchange.attempts:
-                self._record(receipt_of(attempt, "turn", prompt, context, last, self.stale, known), attempt, prompt)
+            receipts = [
+                receipt_of(each, "turn", prompt, context, last, self.stale, known) for each in exchange.attempts
+            ]
+            for receipt, attempt in zip(receipts, exchange.attempts, strict=True):
+                self._record(receipt, attempt, prompt)
             if exchange.attempts and exchange.attempts[-1].error == CANCELLED:
                 self.last = _after_cancel(exchange.attempts[-1], state)
+            for failure in await self._peers.meter.count(payer, receipts, settings):
+                self._emit(failure)
         for notice in completion.notices:
             self._emit(notice)
         attempt, usage = exchange.attempts[-1], exchange.attempts[-1].usage

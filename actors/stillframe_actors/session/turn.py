@@ -23,7 +23,7 @@ from ..values.exchange import Completion
 from ..values.files import check_readable
 from ..values.output import CORRECTIONS, correction
 from ..values.position import ACTIVE, INTERRUPTED, Position, answered_ticket
-from ..values.receipts import total_usage
+from ..values.receipts import total_cost, total_usage
 from ..values.transcript import AssistantMessage, StoredMessage, UserMessage, title_of
 from .asking import Asker, Backoff
 from .calls import ToolCalls, tool_context
@@ -97,6 +97,7 @@ class Turn(TurnLoop):
             raise
         finally:
             caller.waiting = False
+            ownership.peers.meter.turns.end(ownership.key)
             for state in filter(None, (self._asker.began, ownership.mailbox.state)):
                 ownership.store(state.lease).show_idle(state.lease)
             ownership.mailbox.tell(TurnEnded(review))
@@ -119,6 +120,8 @@ class Turn(TurnLoop):
         self.position = state.position
         try:
             await asker.begin(state)
+            limit, spent = asker.sources.settings.budget.turn_usd, total_cost(failed.reply.receipts if failed else ())
+            ownership.peers.meter.turns.begin(ownership.key, limit, spent, self._send.callers)
             await self._open(failed)
             await self.converse()
         except BaseException as error:

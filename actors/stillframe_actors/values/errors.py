@@ -15,6 +15,7 @@ StillframeError
 │   └── NothingToSummariseError
 ├── StoreError
 ├── OverloadedError
+├── BudgetError
 ├── ToolError                 raised by tools; its text goes to the model
 ├── ClosedError
 └── ActorCrashedError
@@ -104,6 +105,20 @@ class StoreError(StillframeError):
 
 class OverloadedError(StillframeError):
     """A documented limit is reached. Nothing was changed; try again later."""
+
+
+class BudgetError(StillframeError):
+    """A budget is used up, so the model was not asked. History stays valid.
+
+    `budget` is its key, such as "daily_usd". `limit` and `spent` are in US dollars. `retry_after` is the number of
+    seconds until it starts again, or None for a turn's.
+    """
+
+    def __init__(
+        self, message: str, *, budget: str = "", limit: float = 0, spent: float = 0, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.budget, self.limit, self.spent, self.retry_after = budget, limit, spent, retry_after
 
 
 class ToolError(StillframeError):

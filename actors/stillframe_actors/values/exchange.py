@@ -8,6 +8,7 @@ from msgspec import Struct
 from .caching import Diagnosis, LastRequest, diagnose
 from .context import Context, Prompt
 from .events import Notice
+from .rates import Rates
 from .receipts import Purpose, Receipt, Usage
 from .transcript import AssistantMessage
 
@@ -34,6 +35,9 @@ class Attempt(Struct):
     simulated: bool = False
     resumed: AssistantMessage | None = None  # the paused reply that this request carried after the prompt
     text: str = ""  # of the reply, as far as it came
+    accepted: bool = False  # the provider began to answer, so it bills the prompt
+    estimated: bool = False
+    rates: Rates | None = None
 
 
 class Exchange(Protocol):
@@ -86,8 +90,9 @@ def receipt_of(
 ) -> Receipt:
     """The receipt of an attempt that carried `prompt`, for a session with this context and this last request."""
     snapshot = context.snapshot
-    # Whatever figures a failed attempt got, it says nothing about the cache.
-    diagnosis = Diagnosis("not_reported", None) if attempt.error else diagnose(attempt.usage, attempt.at, prompt, last)
+    diagnosis = Diagnosis("not_reported", None)
+    if not attempt.error and not attempt.estimated:  # whose figures say nothing about the cache
+        diagnosis = diagnose(attempt.usage, attempt.at, prompt, last)
     return Receipt(
         purpose=purpose,
         at=attempt.at,
@@ -107,4 +112,12 @@ def receipt_of(
         miss_detail=diagnosis.detail,
         error=attempt.error,
         simulated=attempt.simulated,
+        estimated=attempt.estimated,
+        lost_cost=_lost_cost(attempt, diagnosis, last),
     )
+
+
+def _lost_cost(attempt: Attempt, diagnosis: Diagnosis, last: LastRequest | None) -> float | None:
+    if not attempt.rates or diagnosis.cause in (None, "first_request"):
+        return None
+    return attempt.rates.lost(attempt.usage, diagnosis.reusable_tokens or (last and last.input_tokens) or 0)

@@ -40,6 +40,12 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     miss_detail: str | None = None
     error: str | None = None
     simulated: bool = False
+    estimated: bool = False  # the provider did not report all of `usage`, as for a cancelled stream
+    lost_cost: float | None = None  # the part of `cost` that a miss added, against reading the previous prompt
+
+
+def total_cost(receipts: Iterable[Receipt]) -> float:
+    return sum(receipt.cost or 0 for receipt in receipts)
 
 
 def total_usage(receipts: Iterable[Receipt]) -> Usage:

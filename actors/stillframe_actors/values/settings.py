@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 
 import orjson
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from .errors import ConfigError
 from .events import Notice
 from .keep_alive import KeepAlive
+from .rates import Dollars, Price
 from .roles import Role
 from .snapshot import REVISION, ModelSpec
 from .text import digest
@@ -52,6 +53,7 @@ class ModelSettings(Struct, frozen=True):
     first_byte_timeout: Seconds = 300
     idle_timeout: Seconds = 120
     reasoning_effort: Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max"] = ""
+    price: Price | None = None
 
     @property
     def host(self) -> str:
@@ -96,6 +98,25 @@ class CachingSettings(Struct, frozen=True):
     cache_ttl: Literal["5m", "1h"] = "5m"
     cold_wait: Annotated[float, Meta(ge=0)] = 10
     keep_alive: KeepAlive = "off"
+
+
+class BudgetSettings(Struct, frozen=True):
+    turn_usd: Dollars | None = None
+    daily_usd: Dollars | None = None
+    monthly_usd: Dollars | None = None
+
+    @property
+    def has_period(self) -> bool:
+        return self.daily_usd is not None or self.monthly_usd is not None
+
+    @property
+    def is_set(self) -> bool:
+        return self.has_period or self.turn_usd is not None
+
+    def within(self, other: "BudgetSettings") -> "BudgetSettings":
+        """The lower of each pair of budgets."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return BudgetSettings(*(min((limit for limit in pair if limit is not None), default=None) for pair in pairs))
 
 
 class ContextSettings(Struct, frozen=True):
@@ -164,6 +185,7 @@ class Settings(Struct, frozen=True, dict=True):
     memory: MemorySettings = MemorySettings()
     compression: CompressionSettings = CompressionSettings()
     prompt_caching: CachingSettings = CachingSettings()
+    budget: BudgetSettings = BudgetSettings()
     context: ContextSettings = ContextSettings()
     sessions: SessionSettings = SessionSettings()
     skills: SkillSettings = SkillSettings()

@@ -127,6 +127,7 @@ def _within(own: Settings, profile: Settings, memory: bool) -> Settings:
     return replace(
         own,
         memory=replace(own.memory, memory_enabled=remembers),
+        budget=own.budget.within(profile.budget),
         sessions=replace(profile.sessions, persist=profile.persist),
     )
 

@@ -68,6 +68,8 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
         )
     model, problem = providers.resolve(settings.model, environment, in_process)
     problem = problem if in_process else missing.model or problem
+    if settings.budget.is_set and not problem:
+        problem = providers.price_problem(model)
     notices += providers.address_notices(settings.model, environment)
     loaded = Loaded(
         tuple(notices),

@@ -138,6 +138,13 @@ def price_step(model: ModelSettings) -> int | None:
     return prices.price_step(info) if info else None
 
 
+def price_problem(model: ModelSettings) -> str | None:
+    """Why a budget cannot count this model's requests, if so. `model` is resolved. It blocks."""
+    spec = Settings(model).model_spec
+    problem = prices.budget_problem(spec, model.price or prices.look_up(spec))
+    return problem and f"{problem}; set model.price to {{input: ..., output: ...}}, in US dollars for a million tokens"
+
+
 def _extras_problem(model: ModelSettings) -> str | None:
     if taken := [name for name in _OURS if name in model.extra_body]:
         return f"model.extra_body cannot set {taken[0]!r}, which Stillframe writes itself"

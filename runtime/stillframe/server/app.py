@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stillframe_actors.values.errors import ClosedError, UsageError
 
 from ..runtime import Runtime
-from . import chat, conversation, inspector, openapi, profiles, sessions
+from . import chat, conversation, inspector, openapi, profiles, sessions, usage
 from .call import Call
 from .host import MAX_BODY_BYTES, MAX_PROFILE_REQUESTS, MAX_REQUESTS, Host
 from .keys import Keys
@@ -122,6 +122,7 @@ OPERATIONS = (
     *sessions.OPERATIONS,
     *inspector.OPERATIONS,
     *profiles.OPERATIONS,
+    *usage.OPERATIONS,
     Operation("GET", "/metrics", get_metrics, owner_only=True, limited=False, query=()),
     Operation("GET", "/openapi.json", get_description, query=()),
 )

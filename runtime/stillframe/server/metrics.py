@@ -39,6 +39,8 @@ class Metrics:
         self._rebuilds = counter("rebuilds", "Snapshots that were replaced.", "trigger")
         tokens = counter("tokens", "Tokens as the provider reported them; input includes the cached part.", "kind")
         self._tokens = {f"{kind}_tokens": tokens.labels(kind) for kind in _TOKEN_KINDS}
+        self._cost = counter("cost_dollars", "What requests to the model cost, where the price is known.", "purpose")
+        self._lost = counter("lost_cost_dollars", "The part of that cost which cache misses added.", "cause")
         self._first_token = histogram("first_token_seconds", "The provider's time to first token.", _WAIT_BUCKETS)
         self._lag = histogram("loop_lag_seconds", "How late the event loop ran a timer.", _LAG_BUCKETS)
         self._open = gauge("open_requests", "HTTP requests that count against the limit.")
@@ -59,6 +61,9 @@ class Metrics:
         self._requests.labels(receipt.purpose, "failed" if receipt.error else receipt.cache).inc()
         if receipt.miss_cause:
             self._misses.labels(receipt.miss_cause).inc()
+            self._lost.labels(receipt.miss_cause).inc(receipt.lost_cost or 0)
+        if receipt.cost is not None and receipt.cost >= 0:
+            self._cost.labels(receipt.purpose).inc(receipt.cost)
         if receipt.first_token_seconds is not None:
             self._first_token.observe(receipt.first_token_seconds)
         for field, counter in self._tokens.items():

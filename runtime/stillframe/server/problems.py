@@ -41,13 +41,16 @@ class ErrorBody(Struct):
 
 
 class Problem(Exception):
-    def __init__(self, status: int, code: str, message: str, *, param: str | None = None, wait: float = 1) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, *, param: str | None = None, wait: float = 1, final: bool = False
+    ) -> None:
+        """`final` tells the SDKs of OpenAI and Anthropic not to try again by themselves."""
         super().__init__(message)
-        self.status, self.wait = status, wait
+        self.status, self.wait, self.final = status, wait, final
         self.detail = ErrorDetail(message, "invalid_request_error" if status < 500 else "server_error", code, param)
 
     def response(self) -> Response:
-        headers = {}
+        headers = {"x-should-retry": "false"} if self.final else {}
         if self.status in (429, 503):
             headers["retry-after"] = str(math.ceil(self.wait))
         elif self.status == 401:
@@ -63,6 +66,8 @@ def explain(error: Exception, owner: bool) -> Problem:
     """The text of a failure on our side can hold paths, URLs or part of a key, so only the owner gets it."""
     if isinstance(error, Problem):
         return error
+    if isinstance(error, errors.BudgetError):
+        return Problem(429, "budget_exceeded", str(error), wait=error.retry_after or 1, final=True)
     if isinstance(error, errors.MemoryWriteError) and error.__cause__:  # it failed, as opposed to being refused
         error = errors.StoreError(str(error))
     for kind, status, code, stand_in in _KINDS:

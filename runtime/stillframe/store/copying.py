@@ -1,4 +1,4 @@
-"""Copying a home's sessions and memory into PostgreSQL. What is already there is never changed."""
+"""Copying a home's sessions, memory and ledger into PostgreSQL. What is already there is never changed."""
 
 from pathlib import Path
 
@@ -32,6 +32,7 @@ async def copy_home(home: Path, source: str | None, url: str) -> Copied:
             names = {profile_key(name): name for name in [None, *await files.run(list_profiles, home)]}
             for key in await old.keys():
                 await _copy_session(old, new, key, names.get(key.profile, key.profile) or "default", report)
+            await old.ledger.copy_to(new.ledger)
             for profile, name in names.items():
                 if name is not None:
                     await profiles.add_name(profile, name)

@@ -53,6 +53,14 @@ CREATE TABLE titles ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
 CREATE TABLE positions ({_SESSION} PRIMARY KEY, body bytea NOT NULL);
 CREATE TABLE corrections ({_SESSION}, number integer, body bytea NOT NULL, PRIMARY KEY (session, number));
 CREATE TABLE unsent ({_SESSION}, digest text, body bytea NOT NULL, PRIMARY KEY (session, digest));
+CREATE TABLE ledger (
+    profile text COLLATE "C", at float8, id bigint, agent text, model text, purpose text, cause text, requests bigint,
+    input_tokens bigint, output_tokens bigint, cache_read_tokens bigint, cache_write_tokens bigint, cost float8,
+    lost_cost float8, failed integer, estimated integer, unpriced integer, simulated integer,
+    PRIMARY KEY (profile, at, id)
+);
+CREATE INDEX ledger_by_time ON ledger USING brin (at) WITH (autosummarize = on);
+CREATE TABLE ledger_names (owner text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
 CREATE TABLE profile_states (
     profile text PRIMARY KEY, epoch bigint NOT NULL DEFAULT 0, sessions bigint NOT NULL DEFAULT 0
 )

@@ -34,6 +34,7 @@ from stillframe_actors.values.transcript import Message
 from . import leases, reads, writes
 from .engine import Engine, Mode, Sql
 from .leases import Mark
+from .ledger import SqlLedger
 from .rows import ROWS_PER_STATEMENT
 from .search import Search
 
@@ -66,12 +67,14 @@ class SqlStore:
         self._turn_began: anyio.Event | None = None
         self._unscrubbed = False
         self._search = Search(partial(self._read, "statement"))
+        self.ledger = SqlLedger(self._read, lambda write: self._writes.post(_Other((), write)), engine.durable)
 
     async def open(self) -> None:
         """Refuse now a database that cannot be used. One that does not exist yet is made by the first write."""
-        await self._read("statement", lambda sql: None)
+        self.ledger.exists = bool(await self._read("statement", lambda sql: True))
 
     async def close(self) -> None:
+        self.ledger.write_soon()
         await self._search.close()
         await self._writer.close(CLOSE_SECONDS)
         await self._readers.close(CLOSE_SECONDS)
@@ -173,6 +176,9 @@ class SqlStore:
 
     async def erase(self, profile: str, session_id: str | None = None) -> int:
         erased, more = 0, True
+        await self.ledger.settle()
+        if session_id is None and await self.ledger.anonymise(profile):
+            self._unscrubbed = True
         while more:
             rows = await self._read("statement", writes.to_erase, profile, session_id) or []
             if rows or self._unscrubbed:
@@ -207,11 +213,15 @@ class SqlStore:
         """Write everything that is waiting in one transaction, and so with one fsync. Marks alone need none."""
         commits = [item for item in batch if isinstance(item, Commit)]
         marks = [item for item in batch if isinstance(item, Mark)]
+        synced = len(marks) < len(batch)
+        entries = self.ledger.waiting() if synced else []
 
         def write(sql: Sql) -> list[Any]:
             targets = [each for item in batch for each in (item.targets if isinstance(item, _Other) else [item.lease])]
             if len(targets) > 1:
                 writes.lock(sql, targets)
+            if entries:
+                self.ledger.write(sql, entries)
             shown = iter(leases.mark_all(sql, marks) if marks else ())  # first: a turn's commit may end its own mark
             landed = iter(writes.commit_all(sql, commits) if commits else ())
             return [
@@ -222,11 +232,13 @@ class SqlStore:
             ]
 
         try:
-            return self._engine.run("write" if len(marks) < len(batch) else "unsynced write", write)
+            outcomes = self._engine.run("write" if synced else "unsynced write", write)
         except UnicodeEncodeError as error:  # it was all rolled back, so only the write that holds the text need fail
             if len(batch) == 1:
                 raise StoreError(f"{self._engine.name} cannot hold text that is not valid Unicode: {error}") from error
-        return list(map(self._write_alone, batch))
+            return list(map(self._write_alone, batch))
+        self.ledger.written(entries)
+        return outcomes
 
     def _write_alone(self, item: _Write) -> object:
         try:

@@ -88,6 +88,7 @@ _RECORDS_SINCE_2 = (
     Records("positions", "session INTEGER", again="replace"),
     Records("corrections", "session INTEGER, number INTEGER"),
     Records("unsent", "session INTEGER, digest TEXT", again="ignore"),
+    Records("ledger_names", "owner TEXT", again="ignore"),
 )
 _RECORDS = _RECORDS_SINCE_1 + _RECORDS_SINCE_2
 
@@ -110,6 +111,12 @@ _SESSIONS = f"""CREATE TABLE sessions (
 _TABLES_SINCE_2 = (  # they hold no text, so they need no slots
     """CREATE TABLE profile_states (
         profile TEXT PRIMARY KEY, epoch INTEGER NOT NULL DEFAULT 0, sessions INTEGER NOT NULL DEFAULT 0
+    ) WITHOUT ROWID""",
+    """CREATE TABLE ledger (
+        profile TEXT, at REAL, id INTEGER, agent TEXT, model TEXT, purpose TEXT, cause TEXT, requests INTEGER,
+        input_tokens INTEGER, output_tokens INTEGER, cache_read_tokens INTEGER, cache_write_tokens INTEGER, cost REAL,
+        lost_cost REAL, failed INTEGER, estimated INTEGER, unpriced INTEGER, simulated INTEGER,
+        PRIMARY KEY (profile, at, id)
     ) WITHOUT ROWID""",
 )
 

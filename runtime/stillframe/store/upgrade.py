@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from stillframe_actors.ports.store import LoggedRequest, TurnRecord
 from stillframe_actors.values.position import OpenCall, Position, Ticket
+from stillframe_actors.values.receipts import Receipt
 from stillframe_actors.values.transcript import (
     AssistantMessage,
     StoredMessage,
@@ -28,6 +29,7 @@ from stillframe_actors.values.transcript import (
 )
 
 from .engine import SCHEMA_VERSION, Sql
+from .ledger_upgrade import LedgerUpgrade
 from .rows import HEAD, MESSAGE, REQUEST, TURN, overwrite, values
 from .writes import INLINE_BYTES, insert_requests, insert_turns
 
@@ -42,9 +44,10 @@ log = logging.getLogger("stillframe")
 def upgrade_records(sql: Sql, name: str) -> None:
     """Upgrade each session. One that takes long is reported as a warning, which Python shows with no logging set up."""
     sessions, reported = sql("SELECT row_id, head FROM sessions ORDER BY row_id", ()), 0
-    due = time.monotonic() + PROGRESS_SECONDS
+    due, ledger = time.monotonic() + PROGRESS_SECONDS, LedgerUpgrade(sql)
     for done, (row, head) in enumerate(sessions, 1):
-        _Upgrade(sql, row).run(head)
+        (upgrade := _Upgrade(sql, row)).run(head)
+        ledger.add_session(row, upgrade.receipts)
         if time.monotonic() >= due or (reported and done == len(sessions)):
             due, reported = time.monotonic() + PROGRESS_SECONDS, done
             log.warning("upgrading %s to format %d: %d of %d sessions", name, SCHEMA_VERSION, done, len(sessions))
@@ -62,6 +65,7 @@ class _Upgrade:
         self._ends: dict[float, set[int]] = defaultdict(set)  # where the requests of each moment ended in history
         self._entries = self._requests = self._first = 0
         self._last: StoredMessage | None = None
+        self.receipts: list[Receipt] = []
 
     def run(self, head: bytes) -> None:
         self._place_messages()
@@ -120,6 +124,7 @@ class _Upgrade:
                         insert_requests(self._sql, [(self._row, number, request)])
 
     def _note(self, request: LoggedRequest) -> None:
+        self.receipts.append(request.receipt)
         if self._turns and request.receipt.purpose == "turn" and request.sent.end is not None:
             self._ends[request.receipt.at].add(request.sent.end + len(request.sent.extra))
 
