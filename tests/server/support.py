@@ -37,7 +37,7 @@ async def listening(app, backend, prefix=""):
 @contextmanager
 def command(home, *arguments, **variables):
     """`stillframe serve`, with the URL that it printed."""
-    line = [sys.executable, "-m", "stillframe", "serve", "--home", home, "--port", "0", *arguments]
+    line = [sys.executable, "-m", "stillframe", "serve", *(["--home", home] if home else []), "--port", "0", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(line, env=os.environ | variables, **pipes) as server:
         try:

@@ -36,6 +36,32 @@ def test_a_first_run_prints_a_key_listens_on_loopback_and_says_what_would_surpri
     assert "the root profile, not 'work'" in warnings and "no model is configured" in warnings
 
 
+SHOP = """
+from stillframe import Runtime
+from stillframe.testing import ScriptedModel, call
+
+def price() -> int:
+    return 42
+
+runtime = Runtime(tools=[price], model=ScriptedModel(call("price"), "Done."))
+"""
+
+
+def test_a_programs_own_runtime_is_served_with_its_tools(tmp_path, monkeypatch):
+    write(tmp_path / "shop.py", SHOP)
+    monkeypatch.chdir(tmp_path)
+    with command(None, "--app", "shop:runtime", STILLFRAME_API_KEY=OWNER) as server:
+        answer = httpx.post(f"{server.url}/v1/sessions/s/turns", json=TURN, headers=bearer(OWNER))
+    assert [event["text"] for event in events(answer.content) if event["type"] == "tool_finished"] == ["42"]
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for target, why in {
+        "shop.py": "MODULE:NAME",
+        "shap:runtime": "No module named",
+        "json:loads": "no Runtime",
+    }.items():
+        assert why in CliRunner().invoke(main, ["serve", "--app", target]).output
+
+
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_sigterm_lets_turns_finish_and_a_second_signal_interrupts_the_rest(home, provider, backend):
     write(home / ".env", f"STILLFRAME_API_KEY={OWNER}")

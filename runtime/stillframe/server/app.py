@@ -1,6 +1,8 @@
 """Putting the app together."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+import os
+import re
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -17,11 +20,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stillframe_actors.values.errors import ClosedError, UsageError
 
+from .. import arguments
 from ..runtime import Runtime
 from . import chat, conversation, inspector, openapi, profiles, sessions, usage
 from .call import Call
 from .host import MAX_BODY_BYTES, MAX_PROFILE_REQUESTS, MAX_REQUESTS, Host
-from .keys import Keys
+from .keys import Authenticate, Keys, ProfileKeys
 from .operations import Endpoint, Operation
 from .problems import Problem, explain
 from .spans import Spans
@@ -31,7 +35,9 @@ def create_app(
     runtime: Runtime,
     *,
     api_key: str | None = None,
-    profile_keys: Mapping[str, str | Iterable[str]] | None = None,
+    profile_keys: ProfileKeys | os.PathLike[str] | str | None = None,
+    authenticate: Authenticate | None = None,
+    cors_origins: Iterable[str] = (),
     max_requests: int = MAX_REQUESTS,
     max_profile_requests: int = MAX_PROFILE_REQUESTS,
     max_body_bytes: int = MAX_BODY_BYTES,
@@ -43,7 +49,11 @@ def create_app(
 
     Args:
         api_key: The owner's key; by default $STILLFRAME_API_KEY. With no key of any kind, one is made and printed.
-        profile_keys: For each profile, the key or keys that reach it and no other.
+        profile_keys: For each profile, the key or keys that reach it and no other. Or the path of a YAML file of
+            them, which is read again when it changes.
+        authenticate: A function, sync or async, for a bearer token that is none of those keys. It returns the token's
+            profile, or a pair of that and the `deps` for its turns, or None to refuse it.
+        cors_origins: The origins, such as `https://app.example.com`, whose pages may call the API.
         max_requests: How many requests may be open at once. More get 503.
         max_profile_requests: How many of them the keys of one profile may hold. More get 429.
         max_body_bytes: A larger body gets 413.
@@ -51,7 +61,9 @@ def create_app(
     """
     if min(max_requests, max_profile_requests, max_body_bytes) < 1:
         raise UsageError("max_requests, max_profile_requests and max_body_bytes must each be at least 1")
-    keys = Keys(api_key, profile_keys or {})
+    if authenticate is not None and not callable(authenticate):
+        raise UsageError(f"authenticate must be a function of a token, not {type(authenticate).__name__}")
+    cors, keys = _cors(cors_origins), Keys(api_key, profile_keys or {}, authenticate)
     host = Host(runtime, keys, Spans(tracer_provider), max_requests, max_profile_requests, max_body_bytes)
 
     @asynccontextmanager
@@ -74,12 +86,23 @@ def create_app(
     routes = [Route(each.path, Endpoint(host, each), methods=[each.method]) for each in OPERATIONS]
     app = Starlette(
         routes=[*routes, Route("/health", health), *inspector.static_routes()],
-        middleware=[Middleware(_RouteByRawPath)],
+        middleware=[*cors, Middleware(_RouteByRawPath)],
         exception_handlers={HTTPException: _no_route},
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
     return app
+
+
+def _cors(origins: Iterable[str]) -> list[Middleware]:
+    """Browsers compare an origin exactly, so one that is spelt in another way would silently never match."""
+    allowed = arguments.items(origins, "cors_origins")
+    for origin in allowed:
+        if not isinstance(origin, str) or not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+", origin):
+            raise UsageError(f"an origin is in lower case with no path, as https://app.example.com is; got {origin!r}")
+    exposed = ["Retry-After", "X-Ignored-Parameters"]
+    policy = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
+    return [policy] if allowed else []
 
 
 class _RouteByRawPath:

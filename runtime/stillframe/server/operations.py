@@ -42,9 +42,9 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host, request = self._host, Request(scope, receive)
-        grant = host.keys.grant(request.headers.get("authorization", ""))
+        grant = None
         try:
-            if grant is None:
+            if (grant := await host.keys.grant(request.headers.get("authorization", ""))) is None:
                 raise Problem(401, "invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
             if self._operation.owner_only and not grant.owner:
                 raise Problem(403, "forbidden", "this route needs the owner's key")

@@ -67,5 +67,4 @@ def _replica(home: Path, profile_keys: Path | None) -> Starlette:
     api_key = keys.find_owner_key(home)
     if not api_key and not profile_keys:
         raise ConfigError(f"set {keys.VARIABLE} in {home / '.env'}, or each replica would make up a key of its own")
-    bound = keys.read_profile_keys(profile_keys) if profile_keys else None
-    return create_app(Runtime(home), api_key=api_key, profile_keys=bound)
+    return create_app(Runtime(home), api_key=api_key, profile_keys=profile_keys)

@@ -66,7 +66,9 @@ class TurnDelivery(Delivery):
 
     async def _take(self) -> None:
         session = Session(self._call.system, *self._address)
-        turn, events = await start_turn(session, self._given, None, self._turn_id, self._stream, self._method)
+        turn, events = await start_turn(
+            session, self._given, self._call.grant.deps, self._turn_id, self._stream, self._method
+        )
         try:
             if self._after is None:
                 await self._relay(events, lambda: turn.done)
