@@ -91,3 +91,13 @@ def test_the_embedding_example_shows_the_gap():
         "None, stale: ['USER.md']",
         "rebuild, stale: []",
     ]
+
+
+def test_the_refund_example_pays_once_and_only_after_the_restart(home):
+    def run(command):
+        line = [sys.executable, ROOT / "examples/refund.py", home, command]
+        return subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()
+
+    assert run("ask") == ["The turn is paused.", """Waiting: ['refund {"order":"A1"}']"""]
+    assert run("approve") == ["Paying back order A1.", "The agent says: Your refund is on its way.", "Waiting: []"]
+    assert run("approve") == ["Waiting: []"]

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from stillframe import ProviderError
+from stillframe import ProviderError, SupersededError
 from stillframe.runtime import system_of
 from stillframe_actors.ports.store import SessionKey
 from tests.session.support import Shop, calling, contents, each_extends_the_last, meanwhile, said
@@ -78,6 +78,24 @@ async def test_a_retry_on_another_runtime_waits_for_the_turn_for_as_long_as_it_l
                 await anyio.sleep(0.2)
                 shop.gate.set()
     assert first == second and first[0].text == "Found." and shop.lookups == ["A1"]
+
+
+async def test_a_retry_takes_over_from_an_owner_that_has_stopped_showing_life(start, provider, monkeypatch):
+    monkeypatch.setattr("stillframe.store.leases.RENEW_SECONDS", 3600)
+    monkeypatch.setattr("stillframe.store.leases.ALIVE_SECONDS", 0.2)
+    shop = Shop()
+    shop.gate = anyio.Event()
+    provider.script(calling(("l1", "lookup", "A1")))
+
+    async def lose():
+        with pytest.raises(SupersededError):
+            await (await a.session("s")).send("Find A1", turn_id="t")
+
+    async with start(**shop.options) as a, start(**shop.options) as b, meanwhile(lose):
+        await until(lambda: shop.lookups)
+        reply = await (await b.session("s")).send("Find A1", turn_id="t")
+        shop.gate.set()
+    assert reply.interrupted and shop.lookups == ["A1"] and len(provider.requests) == 1
 
 
 async def test_a_retry_goes_on_from_the_result_of_a_tool_that_has_run(start, provider):

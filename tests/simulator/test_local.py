@@ -112,6 +112,17 @@ async def test_a_server_that_died_is_started_again(anyio_backend):
 
 
 @on_asyncio
+async def test_another_file_forces_a_rebuild_so_that_the_snapshot_names_the_one_that_answers(anyio_backend, tmp_path):
+    (other := tmp_path / "other.gguf").symlink_to(gguf_path())
+    async with Runtime(config=config(gguf_path())) as runtime:
+        session = await runtime.session()
+        await session.send("Hi")
+        runtime.configure(None, config(other))
+        [receipt] = (await session.send("Go on")).receipts
+    assert (receipt.model, receipt.generation) == (str(other), 1)
+
+
+@on_asyncio
 async def test_the_window_is_the_configured_one(anyio_backend):
     async with Runtime(config=config(gguf_path(), context_length=512)) as runtime:
         with pytest.raises(ContextOverflowError, match="512"):
