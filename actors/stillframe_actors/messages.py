@@ -22,6 +22,7 @@ from .reentry import Caller
 from .values.caching import LastRequest
 from .values.context import Frame, Prompt, Trigger
 from .values.drift import Drift
+from .values.errors import ProviderError
 from .values.events import Notice, Rebuilt, Reply
 from .values.exchange import Completion, Exchange
 from .values.output import Output
@@ -30,6 +31,7 @@ from .values.receipts import Purpose
 from .values.settings import Settings
 from .values.snapshot import Snapshot
 from .values.transcript import Image, Injection, StoredMessage, UserMessage
+from .values.withheld import Withheld
 
 # ── To a session ──────────────────────────────────────────────────────────────────────────────────────
 
@@ -138,6 +140,7 @@ class Rebuild(Request[Rebuilt | None], frozen=True):
     trigger: Trigger
     began: float
     restore: Restore | None = None
+    withheld: tuple[Withheld, ...] = ()  # besides what is withheld already
 
 
 SessionMessage = Open | Send | Watch | Fork | Cancel | CheckDrift | Delete | Inspect | Review | Rebuild
@@ -160,6 +163,7 @@ class Assemble(Request[tuple[Snapshot, Sources]], frozen=True):
 
     setup: Setup
     previous: Snapshot | None = None
+    without: tuple[str, ...] = ()  # optional parts of a request that the endpoint has refused
 
 
 class Compare(Request[Sources], frozen=True):
@@ -250,7 +254,27 @@ class Rewind(Request[Rebuilt], frozen=True):
     turns: int
 
 
-CompressorMessage = Refresh | Compress | Rewind
+class Recover(Request[Rebuilt | str], frozen=True):
+    """Find what the provider objects to, and rebuild without it. If that cannot help, the answer is advice, or empty.
+
+    Raises ContextOverflowError if the conversation is simply too large.
+    """
+
+    profile: Profile
+    session_id: str
+    error: ProviderError
+    unsent: tuple[StoredMessage, ...]  # what the refused request carried after the committed messages
+
+
+class Withhold(Request[Rebuilt], frozen=True):
+    """Rebuild without a turn that ended in a refusal, since the provider would refuse every later one too."""
+
+    profile: Profile
+    session_id: str
+    turn: Withheld
+
+
+CompressorMessage = Refresh | Compress | Rewind | Recover | Withhold
 
 # ── To an endpoint's provider client ──────────────────────────────────────────────────────────────────
 
@@ -264,6 +288,7 @@ class Complete(Request[Completion], frozen=True):
     purpose: Purpose
     exchange: Exchange
     last: LastRequest | None = None  # the request that this one extends, for an estimate of its usage
+    last_resort: bool = True  # no fallback waits, so even an outage is worth the retries
 
 
 ProviderMessage = Complete

@@ -1,10 +1,11 @@
 """What the runtime hands to the actors: each other's addresses, and the services that they share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 
+from .fallbacks import Router
 from .kernel import Ref
 from .messages import Complete, View
 from .meter import Meter, Payer
@@ -41,6 +42,7 @@ class Peers:
     limits: Limits
     outputs: Callable[[Injection], Output]  # finds the typed output that a stored message asked for
     observers: list[Observer]  # told of each request, rebuild and finished turn; they must not raise or block
+    router: Router = field(default_factory=Router)
 
     def observe(self, session: SessionKey, event: Event) -> None:
         for observer in self.observers:
@@ -60,7 +62,7 @@ class Peers:
             raise ConfigError(settings.loaded.model_problem)
         await self.meter.check(payer, purpose, settings)
         request = Complete(prompt, settings, payer.profile.key, purpose, exchange, last)
-        return await self.provider(Endpoint.of(settings.model)).ask(request)
+        return await self.router.complete(request, self.provider, self.clock)
 
     async def ask_aside(
         self, purpose: Purpose, prompt: Prompt, view: View, settings: Settings, profile: Profile, session_id: str
@@ -85,9 +87,8 @@ class Peers:
 
 def sent_by(attempt: Attempt, prompt: Prompt, on_prefix: bool = True) -> Sent:
     """What an attempt carried, in the form from which it can be made again."""
-    return Sent(
-        prompt.end if on_prefix else None, (*prompt.extra, attempt.resumed) if attempt.resumed else prompt.extra
-    )
+    extra = (*prompt.extra, attempt.resumed) if attempt.resumed else prompt.extra
+    return Sent(prompt.end if on_prefix else None, extra, model=attempt.fallback.model if attempt.fallback else None)
 
 
 def next_model(context: Context, settings: Settings) -> ModelSpec:

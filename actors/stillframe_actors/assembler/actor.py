@@ -69,9 +69,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
                 assert_never(message)
 
     async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
-        sources = await self._gather(message.setup, message.previous, exact=True, without=())
+        sources = await self._gather(message.setup, message.previous, exact=True, without=message.without)
         today = date.fromtimestamp(self._peers.clock.now())
-        model = _model(sources.settings.model_spec, message.setup, ())
+        model = _model(sources.settings.model_spec, message.setup, message.without)
         snapshot = prompt.freeze(sources.texts, model, sources.tools.specs, today)
         return self._source_cache.share(snapshot), sources
 

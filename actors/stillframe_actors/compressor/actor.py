@@ -7,24 +7,41 @@ import anyio
 from msgspec.structs import replace
 
 from ..kernel import Actor, Promise, Ref
-from ..messages import Assemble, Compress, CompressorMessage, Inspect, Rebuild, Refresh, Review, Rewind, View
+from ..messages import (
+    Assemble,
+    Compress,
+    CompressorMessage,
+    Inspect,
+    Rebuild,
+    Recover,
+    Refresh,
+    Review,
+    Rewind,
+    View,
+    Withhold,
+)
 from ..peers import Peers, forced_rebuild
 from ..ports.hooks import CompressionStart
 from ..ports.profile import Profile
 from ..ports.store import SessionKey
 from ..reentry import Caller, enter_turn
+from ..values import refusals
 from ..values.context import Prompt, Trigger
-from ..values.errors import CompressionError, NothingToSummariseError, ProviderError
+from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError, ProviderError
 from ..values.events import Notice, Rebuilt
-from ..values.exchange import Completion
+from ..values.exchange import CANCELLED, Completion
 from ..values.settings import Settings
+from ..values.snapshot import Snapshot
 from ..values.text import estimate_tokens
-from ..values.transcript import Injection, as_history, weigh
+from ..values.transcript import Injection, StoredMessage, as_history, weigh
+from ..values.withheld import Withheld
 from .plan import Plan, plan
+from .recovery import NEUTRAL, Recovery, Remedy
 from .rewind import plan_rewind
 from .summary import summarise
 
 PLANS = 20
+RECENT_REQUESTS = 32  # among which the last one of a turn is looked for
 
 _CUT_OFF = Notice("compression", "the summary was cut off at the output limit (model.max_tokens)")
 
@@ -55,6 +72,10 @@ class CompressorActor(Actor[CompressorMessage]):
                 self.spawn(reply, job.compress, message)
             case Rewind():
                 self.spawn(reply, job.rewind, message.turns)
+            case Recover():
+                self.spawn(reply, job.recover, message.error, message.unsent)
+            case Withhold():
+                self.spawn(reply, job.withhold, message.turn)
             case _:
                 assert_never(message)
 
@@ -75,7 +96,91 @@ class _Job:
                     return rebuilt
         raise CompressionError("the session kept changing while it was being rebuilt")
 
+    async def recover(self, error: ProviderError, unsent: tuple[StoredMessage, ...]) -> Rebuilt | str:
+        async with self._locks.refresh:
+            for _ in range(PLANS):
+                view = await self._session.ask(Inspect())
+                recovery = await self._recovery(view, unsent)
+                remedy = await recovery.after_error(error, await self._last_request_failed(view))
+                if isinstance(remedy, str):
+                    return remedy
+                if rebuilt := await self._apply(view, remedy, str(error)):
+                    return rebuilt
+        raise CompressionError("the session kept changing while it was being rebuilt")
+
+    async def withhold(self, turn: Withheld) -> Rebuilt:
+        """After two refusals in a row the cause may be in an earlier turn, so the history is searched too."""
+        async with self._locks.refresh:
+            for _ in range(PLANS):
+                view = await self._session.ask(Inspect())
+                context = view.prompt.context
+                change = "the turn left the context, though not history()"
+                remedy = Remedy(context.snapshot, context.frame.lead, (turn,), change)
+                if rebuilt := await self._apply(view, remedy, "the reply was a refusal"):
+                    break
+            else:
+                raise CompressionError("the session kept changing while it was being rebuilt")
+            if all(earlier.past != turn.first for earlier in context.frame.withheld):
+                return rebuilt
+            view = await self._session.ask(Inspect())
+            found = await (await self._recovery(view, ())).after_refusals()
+            return (found and await self._apply(view, found, "the model refuses whatever it is asked")) or rebuilt
+
+    async def _recovery(self, view: View, unsent: tuple[StoredMessage, ...]) -> Recovery:
+        peers, profile = self._peers, self._profile
+        settings = await self._probe_settings(view)
+
+        async def ask(prompt: Prompt) -> Completion:
+            return await peers.ask_aside("probe", prompt, view, settings, profile, self._session_id)
+
+        async def assemble(without: tuple[str, ...]) -> Snapshot:
+            message = Assemble(view.setup, view.prompt.context.snapshot, without=without)
+            return (await peers.assembler(profile).ask(message))[0]
+
+        return Recovery(view, unsent, ask, assemble)
+
+    async def _probe_settings(self, view: View) -> Settings:
+        """The live settings. A probe carries the frozen prompt, so it is held to the same rules as a turn."""
+        settings = (await self._profile.settings()).for_agent(view.setup.agent)
+        if forced_rebuild(view.prompt.context, settings):
+            raise CompressionError("the settings changed while the session was being rebuilt")
+        return settings
+
+    async def _last_request_failed(self, view: View) -> bool:
+        """Whether the turn before this one ended in a provider's error, in any process."""
+        store, key = self._peers.stores.choose(view.lease.durable), SessionKey(self._profile.key, self._session_id)
+        page = await store.requests(key, -RECENT_REQUESTS, RECENT_REQUESTS)
+        errors = [each.receipt.error for each in (page.items if page else ()) if each.receipt.purpose == "turn"]
+        return bool(errors) and errors[-1] not in (None, CANCELLED)
+
+    async def _apply(self, view: View, remedy: Remedy, why: str) -> Rebuilt | None:
+        frame = view.prompt.context.frame
+        rebuild = Rebuild(view.lease, frame.generation, remedy.snapshot, frame.cut, remedy.lead, "refused", self._began)
+        if not (rebuilt := await self._send(replace(rebuild, withheld=remedy.withheld))):
+            return None
+        self._notices.append(Notice("model", f"{why}; {remedy.change}"))
+        return replace(rebuilt, notices=tuple(self._notices))
+
     async def compress(self, request: Compress) -> Rebuilt:
+        """A turn recovers from a refused summary at its own next request. `compress()` has none, so it does so here."""
+        try:
+            return await self._compress(request)
+        except CompressionError as failure:
+            error = failure.__cause__
+            if request.trigger != "compress" or not isinstance(error, ProviderError):
+                raise
+            if isinstance(error, ContextOverflowError) or not refusals.is_recoverable(error):
+                raise
+            try:
+                if isinstance(await self.recover(error, (NEUTRAL,)), str):
+                    raise failure
+            except ContextOverflowError:
+                request = replace(request, pressure=1)
+            except ProviderError:
+                raise failure from error
+        return await self._compress(request)
+
+    async def _compress(self, request: Compress) -> Rebuilt:
         async with self._locks.compress:
             settings = await self._profile.settings()
             view = await self._session.ask(Inspect(settings.persist))
@@ -115,7 +220,7 @@ class _Job:
             return frame.cut, frame.lead
         await self._announce(planned, settings, request)
         review = await self._session.post(Review(view))
-        lead = (await self._ask_for_summary(view, planned, settings), *planned.carried)
+        lead = (await self._ask_for_summary(view, planned, settings, bool(request.pressure)), *planned.carried)
         before = sum(estimate_tokens(item.text) for item in frame.lead) + sum(map(weigh, planned.leaving))
         if automatic and sum(estimate_tokens(item.text) for item in lead) >= before:
             raise CompressionError("the summary was no shorter than what it would replace")
@@ -139,10 +244,17 @@ class _Job:
                 self._notices.append(failure)
         caller.waiting = False
 
-    async def _ask_for_summary(self, view: View, planned: Plan, settings: Settings) -> Injection:
+    async def _ask_for_summary(self, view: View, planned: Plan, settings: Settings, overflowed: bool) -> Injection:
+        peers, profile = self._peers, self._profile
+
         async def ask(prompt: Prompt) -> Completion:
-            with anyio.fail_after(settings.compression.timeout):
-                answer = await self._peers.ask_aside("summary", prompt, view, settings, self._profile, self._session_id)
+            try:
+                with anyio.fail_after(settings.compression.timeout):
+                    answer = await peers.ask_aside("summary", prompt, view, settings, profile, self._session_id)
+            except ProviderError as error:
+                if overflowed and refusals.is_invalid(error):  # however the provider words it
+                    raise ContextOverflowError(str(error), status=error.status) from error
+                raise
             if answer.stop == "length" and _CUT_OFF not in self._notices:
                 self._notices.append(_CUT_OFF)
             return answer
@@ -156,8 +268,11 @@ class _Job:
 
     async def _rebuild(self, view: View, cut: int, lead: tuple[Injection, ...], trigger: Trigger) -> Rebuilt | None:
         """Assemble last, so that the snapshot has every write that was made while the summary ran."""
-        context = view.prompt.context
-        snapshot, sources = await self._peers.assembler(self._profile).ask(Assemble(view.setup, context.snapshot))
+        context, assembler = view.prompt.context, self._peers.assembler(self._profile)
+        snapshot, sources = await assembler.ask(message := Assemble(view.setup, context.snapshot))
+        old, new = context.snapshot.model, snapshot.model
+        if old.without and trigger != "refresh" and (old.name, old.endpoint) == (new.name, new.endpoint):
+            snapshot, sources = await assembler.ask(replace(message, without=old.without))
         rebuild = Rebuild(view.lease, context.frame.generation, snapshot, cut, lead, trigger, self._began)
         rebuilt = await self._send(rebuild)
         return rebuilt and replace(rebuilt, notices=(*self._notices, *sources.notices))

@@ -4,9 +4,18 @@ from msgspec import Struct
 
 from ..messages import Compress, View
 from ..values.events import Notice
-from ..values.settings import Settings
+from ..values.settings import COMPRESS_AT_BYTES, Settings
 from ..values.text import estimate_tokens
-from ..values.transcript import Injection, StoredMessage, ToolResults, UserMessage, ends_turn, injections, weigh
+from ..values.transcript import (
+    Injection,
+    StoredMessage,
+    ToolResults,
+    UserMessage,
+    attached_bytes,
+    ends_turn,
+    injections,
+    weigh,
+)
 
 TAIL_SHARE = 0.4  # of the room between the system prompt and the threshold
 CARRY_SHARE = 0.25  # likewise, for loaded skills and nested rules
@@ -34,19 +43,25 @@ def plan(view: View, settings: Settings, request: Compress) -> Plan:
         ceiling = (fixed + settings.window / scale) / 2
     room = max(int(ceiling - fixed), 0)
     squeeze = (1.0, 0.5, 0.2, 0.0)[request.pressure]
-    kept = _first_kept(messages, settings.compression.protect_last_n, room * TAIL_SHARE * squeeze)
+    room_bytes = min(COMPRESS_AT_BYTES, context.attached) if request.pressure else COMPRESS_AT_BYTES
+    share = TAIL_SHARE * squeeze
+    kept = _first_kept(messages, settings.compression.protect_last_n, room * share, room_bytes * share)
     leaving = messages[:kept]
     carried, notices = _carry(context.frame.lead, leaving, messages[kept:], room * CARRY_SHARE * squeeze)
     worthwhile = bool(leaving)
     if request.trigger == "threshold":
-        worthwhile &= sum(map(weigh, leaving)) >= room * (0.5 if crowded else 0.2)
+        frees_tokens = sum(map(weigh, leaving)) >= room * (0.5 if crowded else 0.2)
+        worthwhile &= frees_tokens or sum(map(attached_bytes, leaving)) >= room_bytes * 0.2
     return Plan(context.frame.number(kept), leaving, carried, notices, worthwhile, room)
 
 
-def _first_kept(messages: list[StoredMessage], most: int, budget: float) -> int:
+def _first_kept(messages: list[StoredMessage], most: int, tokens: float, size: float) -> int:
     """Cuts fall before a user's message if they can, and never between a tool call and its results."""
-    first, size = len(messages), 0
-    while first > 0 and len(messages) - first < most and (size := size + weigh(messages[first - 1])) <= budget:
+    first = len(messages)
+    while first > 0 and len(messages) - first < most:
+        tokens, size = tokens - weigh(messages[first - 1]), size - attached_bytes(messages[first - 1])
+        if tokens < 0 or size < 0:
+            break
         first -= 1
     for index in range(first, len(messages)):
         if isinstance(messages[index], UserMessage):

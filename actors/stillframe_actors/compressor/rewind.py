@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ..messages import Restore, View
 from ..ports.store import SessionKey, Store
-from ..values.branching import Numbered, frame_at, last_request, split_turns
+from ..values.branching import Numbered, frame_at, last_request, split_turns, still_withholding
 from ..values.context import Context, gaps
 from ..values.receipts import Receipt
 from ..values.snapshot import Snapshot
@@ -25,6 +25,7 @@ async def plan_rewind(store: Store, key: SessionKey, view: View, turns: int) -> 
         frame, snapshot = earlier
     numbered = await store.messages(lease, frame.cut, first_dropped)
     frame = replace(frame, rewound=gaps((number for number, _ in numbered), frame.cut, context.end))
+    frame = still_withholding(frame, context.frame, first_dropped)
     tail = tuple(message for _, message in numbered)
     requests = await _requests_back_to(store, key, kept[-1]) if kept else []
     last = last_request(requests, kept, frame, view.last, Context.of(snapshot, frame, tail).weight)

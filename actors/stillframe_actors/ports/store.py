@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..kernel import Promise
 from ..values.caching import LastRequest
@@ -11,7 +12,7 @@ from ..values.context import Context, Frame, Prompt, Ranges, within
 from ..values.events import Reply
 from ..values.position import Position, Ticket
 from ..values.receipts import Receipt
-from ..values.snapshot import Snapshot
+from ..values.snapshot import ModelSpec, Snapshot
 from ..values.text import digest
 from ..values.transcript import Injection, Message, StoredMessage, UserMessage, count_entries, starts_turn
 from ..values.versions import Version
@@ -99,6 +100,7 @@ class Sent(Struct, frozen=True, array_like=True, omit_defaults=True):
     end: int | None  # it carried the stored messages before this one; None if it had no prefix at all
     extra: tuple[StoredMessage, ...] = ()
     stale: dict[str, Version] | None = None  # how the sources that differed from the snapshot stood, for replays
+    model: ModelSpec | None = None  # of the fallback that it went to
 
 
 class LoggedRequest(Struct, frozen=True):
@@ -218,8 +220,12 @@ class Dump(Struct, frozen=True):
         """What that request carried."""
         generation, sent = request.receipt.generation, request.sent
         if sent.end is None:
-            return Context.bare(self.snapshots[self.frames[generation].digest]).prompt(*sent.extra)
-        return self.context(generation, sent.end).prompt(*sent.extra)
+            context = Context.bare(self.snapshots[self.frames[generation].digest])
+        else:
+            context = self.context(generation, sent.end)
+        if sent.model:
+            context = replace(context, snapshot=context.snapshot.for_model(sent.model))
+        return context.prompt(*sent.extra)
 
 
 class Store(Protocol):

@@ -13,6 +13,7 @@ from ..kernel import Actor, Promise, Workers
 from ..messages import Complete, ProviderMessage
 from ..ports.clock import Clock
 from ..ports.transport import Transport, WireRequest
+from ..values import refusals
 from ..values.context import Lineage
 from ..values.errors import ConfigError, ProviderError
 from ..values.exchange import CANCELLED, Attempt, Completion
@@ -114,6 +115,8 @@ class ProviderActor(Actor[ProviderMessage]):
             except ProviderError as error:
                 if answerable := _as_failed_call(error, snapshot, decoder):
                     return answerable, decoder
+                if not message.last_resort and not decoder.started and refusals.is_outage(error):
+                    raise
                 wait = faults.delay(error, retries)
                 # Another attempt would show the reader the beginning a second time.
                 if wait is None or decoder.shown or retries >= settings.agent.api_max_retries:

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import orjson
 
 from ..values.errors import ContextOverflowError, ProviderError
+from ..values.refusals import IN_STREAM, QUOTA
 from ..values.settings import ModelSettings
 from ..values.transcript import ToolCall
 
@@ -29,11 +30,6 @@ _OVERFLOW = re.compile(
     r"|reduce the length of the messages"  # Groq
     r"|(exceed\w*|(greater|longer|larger) than) "  # Ollama, LM Studio, SGLang, Moonshot
     r"(the |this |max\w* |model'?s? )*(context (length|window|size)|token limit)",
-    re.IGNORECASE,
-)
-_QUOTA = re.compile(
-    r"insufficient.(quota|balance|credits|funds)|credit.balance|(spend|spending|usage).limit|billing_(error|hard_limit)"
-    r"|PerDayPer",  # as in the name of each of Gemini's daily quotas
     re.IGNORECASE,
 )
 # Gemini gives the wait in the error's details, and others only in its message.
@@ -65,7 +61,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     message = message or "no reason given"
     error = _classify(f"the provider answered {status}: {message}", fields, status)
     if (advice := headers.get("x-should-retry")) in ("true", "false") and not isinstance(error, ContextOverflowError):
-        error.retryable = advice == "true" and not _QUOTA.search(f"{message} {fields}")
+        error.retryable = advice == "true" and not QUOTA.search(f"{message} {fields}")
     if (wait := _retry_after(headers)) is not None:
         error.retry_after = wait
     if error.retryable and (error.retry_after or 0) > MAX_WAIT_SECONDS:
@@ -78,7 +74,7 @@ def from_stream(data: bytes) -> ProviderError:
     message, fields = _parse(data)
     codes = (fields.get("status_code"), fields.get("code"))
     status = next((int(code) for code in map(str, codes) if re.fullmatch("[45][0-9][0-9]", code)), None)
-    return _classify(f"the provider failed during its reply: {message}", fields, status)
+    return _classify(f"{IN_STREAM}: {message}", fields, status)
 
 
 def not_a_stream(body: bytes) -> ProviderError:
@@ -123,7 +119,7 @@ def _classify(message: str, fields: dict[str, Any], status: int | None) -> Provi
         retryable = status in (408, 409, 429) or status >= 500
     else:
         retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
-    retryable = retryable and not _QUOTA.search(evidence)
+    retryable = retryable and not QUOTA.search(evidence)
     return ProviderError(message, status=status, retryable=retryable, retry_after=_stated_wait(evidence))
 
 

@@ -5,31 +5,38 @@ After it, the receipts wait here until the turn's next commit takes them.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import anyio
 from msgspec.structs import replace
 
+from ..fallbacks import with_overrides
 from ..feed import Feed
-from ..kernel import Promise
-from ..messages import Compare, Compress, Refresh, Sources
+from ..kernel import Promise, Request
+from ..messages import Compare, Compress, Recover, Refresh, Sources, Withhold
 from ..meter import Payer
 from ..peers import forced_rebuild, sent_by
 from ..ports.store import Change, LoggedRequest
-from ..values import drift
+from ..values import drift, refusals
 from ..values.caching import LastRequest, cache_seconds
 from ..values.context import Prompt, Trigger
-from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError
-from ..values.events import Emit, Notice, RequestFinished
+from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError, ProviderError
+from ..values.events import Emit, Notice, Rebuilt, RequestFinished
 from ..values.exchange import CANCELLED, Attempt, Completion, receipt_of
 from ..values.receipts import Receipt
-from ..values.transcript import Injection, StoredMessage, UserMessage, weigh
+from ..values.settings import COMPRESS_AT_BYTES
+from ..values.transcript import Injection, StoredMessage, UserMessage, attached_bytes, weigh
 from ..values.versions import versions
+from ..values.withheld import Withheld
 from .exchange import TurnExchange
 from .ownership import Ownership
 from .reports import Answered, Asking, Lost, Resume, Yielded
 from .state import State
 
 OVERFLOW_ATTEMPTS = 3
+RECOVERIES = 3  # for one request
+
+_SHORTEN = "shorten the conversation with compress() or rewind(), or send a smaller message"
 
 
 @dataclass(slots=True)
@@ -128,26 +135,71 @@ class Asker:
 
     async def ask(self) -> Completion:
         """Ask the model, after any rebuild that is due, and with a smaller context if it overflows."""
-        settings, ownership = self.sources.settings, self._ownership
+        settings = self.sources.settings
         if not settings.loaded.model_problem and (trigger := forced_rebuild(self.state.context, settings)):
             await self._refresh(trigger)
         await self._compress_at_threshold()
-        for pressure in range(1, OVERFLOW_ATTEMPTS + 1):
+        pressure = recoveries = 0
+        while True:
             try:
                 return await self._request()
-            except ContextOverflowError as overflow:
-                if not settings.compression.enabled or self._fills_window():
+            except ProviderError as error:
+                if self._streamed and self.partial_text():  # another request would show it twice
                     raise
-                try:
-                    await self._rebuild(Compress(ownership.profile, ownership.key.id, "overflow", pressure))
-                except CompressionError as failure:
-                    raise ContextOverflowError(f"{overflow} ({failure})", status=overflow.status) from failure
-        return await self._request()
+                if (overflow := await self._recover(error, recoveries)) is None:
+                    recoveries += 1
+                    continue
+            await self._make_room(overflow, pressure := pressure + 1)
+
+    async def _recover(self, error: ProviderError, recoveries: int) -> ContextOverflowError | None:
+        """Rebuild without what the provider refused, or find that the request is too large, or else raise `error`."""
+        if isinstance(error, ContextOverflowError):
+            latest = (self.unsent or self.state.context.messages)[-1]
+            if self.state.setup.transient or not (error.status == 413 or attached_bytes(latest)):
+                return error  # else the latest message may be too many bytes by itself, which no summary would mend
+        if recoveries >= RECOVERIES or not refusals.is_recoverable(error):
+            raise error
+        try:
+            advice = await self._rebuild(Recover(self._ownership.profile, self._ownership.key.id, error, self.unsent))
+        except ContextOverflowError as overflow:
+            return overflow
+        except (ProviderError, CompressionError) as failure:
+            advice = f"the search for the cause failed too, so send it again: {failure}"
+        if advice is None:
+            return None
+        error.args = (f"{error} ({advice})",) if advice else error.args
+        raise error
+
+    async def _make_room(self, overflow: ContextOverflowError, pressure: int) -> None:
+        if self._fills_window():
+            raise ContextOverflowError(f"{overflow} (send a smaller message)", status=overflow.status)
+        if not self.sources.settings.compression.enabled or pressure > OVERFLOW_ATTEMPTS:
+            raise ContextOverflowError(f"{overflow} ({_SHORTEN})", status=overflow.status)
+        try:
+            await self._rebuild(Compress(self._ownership.profile, self._ownership.key.id, "overflow", pressure))
+        except CompressionError as failure:
+            raise ContextOverflowError(f"{overflow} ({failure}; {_SHORTEN})", status=overflow.status) from failure
+
+    async def withhold(self, first: int, past: int) -> None:
+        """Take a committed turn that ended in a refusal out of the context."""
+        if self.state.setup.transient:
+            return
+        try:
+            turn = Withheld("content", first, past)
+            await self._rebuild(Withhold(self._ownership.profile, self._ownership.key.id, turn))
+        except (ProviderError, CompressionError) as failure:
+            self._emit(Notice("model", f"{failure}; if later turns are refused too, call rewind()"))
 
     async def _compress_at_threshold(self) -> None:
         settings, now = self.sources.settings, self._peers.clock.now()
         tokens = self.state.tokens(sum(map(weigh, self.unsent)))
-        if not settings.compression.enabled or tokens < settings.compress_at or now < self._backoff.until:
+        attached = self.state.context.attached
+        heavy = attached and attached + sum(map(attached_bytes, self.unsent)) >= COMPRESS_AT_BYTES
+        if (
+            not settings.compression.enabled
+            or not (heavy or tokens >= settings.compress_at)
+            or now < self._backoff.until
+        ):
             return
         if self._fills_window():
             return
@@ -167,29 +219,33 @@ class Asker:
     async def _refresh(self, trigger: Trigger) -> None:
         await self._rebuild(Refresh(self._ownership.profile, self._ownership.key.id, trigger))
 
-    async def _rebuild(self, message: Refresh | Compress) -> None:
-        """No request or tool call is open here, so the turn can yield to the compressor's `Rebuild`."""
+    async def _rebuild(self, message: Request[Rebuilt] | Recover) -> str | None:
+        """Yield to the compressor's `Rebuild`, as no request or call is open. If it sends none, return its advice."""
         mailbox = self._ownership.mailbox
         mailbox.tell(Yielded())
         try:
-            rebuilt = await self._peers.compressor.ask(message)
+            rebuilt: Rebuilt | str = await self._peers.compressor.ask(cast("Request[Rebuilt | str]", message))
         finally:
             with anyio.CancelScope(shield=True):
                 await mailbox.tell(Resume()).wait()
+        if isinstance(rebuilt, str):
+            return rebuilt
         await self.confirm()
         for notice in rebuilt.notices:
             self._emit(notice)
         self._emit(rebuilt)
         await self.compare()
+        return None
 
     async def _request(self) -> Completion:
         state, settings, current = self.state, self.sources.settings, self.sources.texts
         context, told = state.context, state.context.told
+        settings = with_overrides(settings, state.setup.transient)
         if self.unsent and settings.context.on_drift == "notify":
             notes = drift.notes(context.snapshot.sources, current, told, self.sources.unreadable, self._emit)
             self.unsent = (*self.unsent[:-1], _with_notes(self.unsent[-1], notes))
             told = {**told, **{note.key: note.basis for note in notes}}
-        prompt = context.prompt(*self.unsent)
+        prompt = context.prompt(*context.as_sent(self.unsent))
         exchange = self._exchange = TurnExchange(self._feed, self._streamed)
         last = self._last_use(state)
         if settings.prompt_caching.keep_alive != "off":
@@ -204,13 +260,15 @@ class Asker:
             ]
             for receipt, attempt in zip(receipts, exchange.attempts, strict=True):
                 self._record(receipt, attempt, prompt)
-            if exchange.attempts and exchange.attempts[-1].error == CANCELLED:
+            if exchange.attempts and exchange.attempts[-1].error == CANCELLED and not exchange.attempts[-1].fallback:
                 self.last = _after_cancel(exchange.attempts[-1], state)
             for failure in await self._peers.meter.count(payer, receipts, settings):
                 self._emit(failure)
         for notice in completion.notices:
             self._emit(notice)
         attempt, usage = exchange.attempts[-1], exchange.attempts[-1].usage
+        if attempt.fallback:  # the first model's next request extends the last one that it answered
+            return completion
         weight = context.weight + sum(map(weigh, (*prompt.extra, completion.message)))
         self.last = LastRequest(attempt.at, context.frame.generation, usage.input_tokens, usage.output_tokens, weight)
         if completion.pings and not state.setup.root:  # nobody comes back to a delegate's session

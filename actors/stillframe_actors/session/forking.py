@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..messages import Fork
 from ..ports.store import Dump, Head, SessionKey
-from ..values.branching import frame_at, last_request, split_turns
+from ..values.branching import frame_at, last_request, split_turns, still_withholding
 from ..values.context import Frame
 from ..values.errors import UsageError
 from ..values.position import ACTIVE
@@ -46,6 +46,8 @@ def _copy(dump: Dump, drop_turns: int, now: float) -> Dump:
     for frame in reversed(dump.frames[: latest.generation]):
         if frame.inherited < needed[-1].inherited and frame_at(frame, numbers):
             needed.append(frame)
+    if dump.frames[-1].withheld != latest.withheld:
+        needed.insert(0, still_withholding(latest, dump.frames[-1], numbers[-1] + 1 if kept else 0))
     frames = [_renumbered(frame, generation, numbers) for generation, frame in enumerate(reversed(needed))]
     snapshots = {frame.digest: dump.snapshots[frame.digest] for frame in frames}
     history = (*messages, *closing)
@@ -59,4 +61,9 @@ def _copy(dump: Dump, drop_turns: int, now: float) -> Dump:
 
 def _renumbered(frame: Frame, generation: int, numbers: list[int]) -> Frame:
     cut, inherited = bisect_left(numbers, frame.cut), bisect_left(numbers, frame.inherited)
-    return replace(frame, generation=generation, prefix_since=generation, cut=cut, inherited=inherited, rewound=())
+    withheld = tuple(
+        replace(item, first=bisect_left(numbers, item.first), past=bisect_left(numbers, item.past))
+        for item in frame.withheld
+    )
+    frame = replace(frame, cut=cut, inherited=inherited, rewound=(), withheld=withheld)
+    return replace(frame, generation=generation, prefix_since=generation)

@@ -59,7 +59,12 @@ async def rebuild(ownership: Ownership, message: Rebuild) -> Rebuilt | None:
 def _next_frame(context: Context, rebuild: Rebuild, now: float) -> Frame:
     old, snapshot = context.frame, rebuild.snapshot
     frame = replace(old, generation=old.generation + 1, at=now, trigger=rebuild.trigger, changed=())
-    if (snapshot.digest, rebuild.cut, rebuild.lead) == (old.digest, old.cut, old.lead) and not context.told:
+    same_prefix = (snapshot.digest, rebuild.cut, rebuild.lead) == (old.digest, old.cut, old.lead)
+    if rebuild.withheld:
+        frame = replace(frame, withheld=old.withheld + rebuild.withheld, prefix_since=frame.generation)
+        if same_prefix and all(item.kind == "content" and item.past >= context.end for item in rebuild.withheld):
+            return frame  # only the end changes, so what comes before it is still read from the cache
+    elif same_prefix and not context.told:
         return frame  # nothing changed, so the kept messages stay as they were sent and the provider's cache stays warm
     return replace(
         frame,

@@ -100,6 +100,7 @@ class _Review(TurnLoop):
         self._sources = await ownership.peers.assembler(ownership.profile).ask(Compare(view.setup, context.snapshot))
         settings = self._sources.settings
         allowed = reviews_allowed(settings, view.setup) and not forced_rebuild(context, settings)
+        allowed &= context.snapshot.model.takes_tools
         if not allowed or not context.snapshot.has_memory or self._requests >= MAX_REQUESTS:
             self.position = Position()
             return None

@@ -198,7 +198,10 @@ class Turn(TurnLoop):
             self._emit(Notice("model", "the reply was cut off at the output limit (model.max_tokens)"))
         elif completion.stop == "finished" and not completion.message.text.strip():
             self._emit(Notice("model", "the model returned an empty reply"))
+        first, past = self.position.first, self._asker.state.context.end + len(self._asker.unsent) + 1
         await self.rest("idle", completion.message, stop=completion.stop)
+        if completion.stop == "refusal":
+            await self._asker.withhold(first, past)
 
     async def rest(self, stage: Rest, *messages: StoredMessage, stop: StopReason = "paused") -> None:
         """Commit a complete step. If corrections wait, they follow it, and the turn goes on whatever `stage` is."""

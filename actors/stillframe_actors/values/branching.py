@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from .caching import LastRequest
 from .context import Frame
 from .errors import UsageError
@@ -25,6 +27,15 @@ def frame_at(frame: Frame, kept: Sequence[int]) -> bool:
     return frame.inherited <= kept[-1] if kept else not frame.cut and not frame.lead
 
 
+def still_withholding(frame: Frame, current: Frame, past: int) -> Frame:
+    """An earlier frame for the messages before `past`. What a provider has refused of them since then stays out."""
+    own, wanted = (
+        tuple(replace(item, past=min(item.past, past)) for item in each.withheld if item.first < past)
+        for each in (frame, current)
+    )
+    return replace(frame, withheld=wanted, inherited=frame.inherited if own == wanted else past)
+
+
 def last_request(
     requests: Iterable[tuple[Receipt, int | None]],
     kept: Sequence[int],
@@ -42,6 +53,8 @@ def last_request(
     used = None
     for receipt, end in requests:
         if receipt.purpose != "turn" or receipt.error or end is None or receipt.generation > frame.generation:
+            continue
+        if receipt.fallback:  # which has a cache of its own
             continue
         used = used or receipt.at
         if end <= kept[-1]:

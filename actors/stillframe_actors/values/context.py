@@ -19,12 +19,24 @@ from .transcript import (
     ToolResult,
     ToolResults,
     UserMessage,
+    attached_bytes,
     injections,
     weigh,
 )
+from .withheld import Withheld, as_sent
 
 Trigger = Literal[
-    "start", "refresh", "compress", "threshold", "overflow", "drift", "cold", "endpoint", "memory_off", "rewind"
+    "start",
+    "refused",
+    "refresh",
+    "compress",
+    "threshold",
+    "overflow",
+    "drift",
+    "cold",
+    "endpoint",
+    "memory_off",
+    "rewind",
 ]
 Ranges = tuple[tuple[int, int], ...]  # of message numbers, in order, each from its first to just past its last
 
@@ -44,6 +56,7 @@ class Frame(Struct, frozen=True):
     inherited: int = 0  # messages before this one were first sent after another prefix
     prefix_since: int = 0  # the earliest generation that had this very prefix
     rewound: Ranges = ()  # messages from `cut` on that are no longer part of the conversation
+    withheld: tuple[Withheld, ...] = ()  # what a provider has refused
 
     def number(self, index: int) -> int:
         """The number of the message that comes `index` places after the cut, rewound ones not counted."""
@@ -69,6 +82,7 @@ class Context(Struct, frozen=True):
     stored: tuple[StoredMessage, ...] = ()  # from `frame.cut` on, as they are in the store
     messages: tuple[StoredMessage, ...] = ()  # as the model sees them
     told: Mapping[str, str] = {}  # each source's text as of the last drift note
+    attached: int = 0  # the bytes of its images and files
 
     @classmethod
     def of(cls, snapshot: Snapshot, frame: Frame, tail: Iterable[StoredMessage]) -> "Context":
@@ -109,14 +123,23 @@ class Context(Struct, frozen=True):
                 _inherit(message, self.snapshot) if frame.number(index) < frame.inherited else message
                 for index, message in enumerate(stored, len(self.stored))
             )
+        seen = self.as_sent(seen)
         notes = {item.key: item.basis for message in seen for item in injections(message) if item.kind == "drift"}
         return replace(
             self,
             weight=self.weight + sum(map(weigh, seen)),
+            attached=self.attached + sum(map(attached_bytes, seen)),
             stored=self.stored + stored,
             messages=self.messages + seen,
             told={**self.told, **notes} if notes else self.told,
         )
+
+    def as_sent(self, following: tuple[StoredMessage, ...]) -> tuple[StoredMessage, ...]:
+        """The messages that come next, without whatever is withheld of them."""
+        if not (withheld := self.frame.withheld):
+            return following
+        numbered = enumerate(following, len(self.stored))
+        return tuple(as_sent(message, self.frame.number(index), withheld) for index, message in numbered)
 
     def prompt(self, *extra: StoredMessage) -> "Prompt":
         return Prompt(self, len(self.messages), extra)

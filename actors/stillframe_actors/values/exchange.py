@@ -10,6 +10,7 @@ from .context import Context, Prompt
 from .events import Notice
 from .rates import Rates
 from .receipts import Purpose, Receipt, Usage
+from .snapshot import ModelSpec
 from .transcript import AssistantMessage
 
 CANCELLED = "cancelled"  # the error of an attempt whose asker gave up
@@ -21,6 +22,13 @@ class Completion(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     rejection: str = ""  # if set, none of the message's calls may run, and this is the error that each one gets
     pings: int = 0  # the most keep-alive pings that should follow this request
+
+
+class Fallback(Struct, frozen=True):
+    """The model that an attempt went to instead of the session's own, and how that model's cache did."""
+
+    model: ModelSpec
+    diagnosis: Diagnosis
 
 
 class Attempt(Struct):
@@ -35,6 +43,7 @@ class Attempt(Struct):
     simulated: bool = False
     resumed: AssistantMessage | None = None  # the paused reply that this request carried after the prompt
     text: str = ""  # of the reply, as far as it came
+    fallback: Fallback | None = None
     accepted: bool = False  # the provider began to answer, so it bills the prompt
     estimated: bool = False
     rates: Rates | None = None
@@ -89,14 +98,14 @@ def receipt_of(
     told: tuple[str, ...] = (),
 ) -> Receipt:
     """The receipt of an attempt that carried `prompt`, for a session with this context and this last request."""
-    snapshot = context.snapshot
+    snapshot, fallback = context.snapshot, attempt.fallback
     diagnosis = Diagnosis("not_reported", None)
     if not attempt.error and not attempt.estimated:  # whose figures say nothing about the cache
-        diagnosis = diagnose(attempt.usage, attempt.at, prompt, last)
+        diagnosis = fallback.diagnosis if fallback else diagnose(attempt.usage, attempt.at, prompt, last)
     return Receipt(
         purpose=purpose,
         at=attempt.at,
-        model=snapshot.model.name,
+        model=(fallback.model if fallback else prompt.context.snapshot.model).name,
         generation=context.frame.generation,
         snapshot=snapshot.digest,
         sources=snapshot.versions,
@@ -112,6 +121,7 @@ def receipt_of(
         miss_detail=diagnosis.detail,
         error=attempt.error,
         simulated=attempt.simulated,
+        fallback=bool(fallback),
         estimated=attempt.estimated,
         lost_cost=_lost_cost(attempt, diagnosis, last),
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Purpose = Literal["turn", "summary", "review", "keep_alive"]
+Purpose = Literal["turn", "summary", "review", "keep_alive", "probe"]
 CacheOutcome = Literal["hit", "miss", "not_reported"]
 MissCause = Literal["first_request", "rebuild", "ttl_expired", "below_minimum", "evicted"]
 
@@ -40,6 +40,7 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     miss_detail: str | None = None
     error: str | None = None
     simulated: bool = False
+    fallback: bool = False  # it went to one of `model.fallbacks`
     estimated: bool = False  # the provider did not report all of `usage`, as for a cancelled stream
     lost_cost: float | None = None  # the part of `cost` that a miss added, against reading the previous prompt
 

@@ -22,6 +22,7 @@ Size = Annotated[int, Meta(ge=1, le=2**31)]
 Seconds = Annotated[float, Meta(gt=0)]
 
 DEFAULT_WINDOW = 128_000
+COMPRESS_AT_BYTES = 16 * 2**20  # of images and files; in base64 they grow by a third, and Anthropic takes 32 MB
 PRICE_STEP_SHARE = 0.85  # leaves room for one more step of a turn, and for the summary request
 
 # The servers whose quirks are known, by their domain.
@@ -53,6 +54,7 @@ class ModelSettings(Struct, frozen=True):
     first_byte_timeout: Seconds = 300
     idle_timeout: Seconds = 120
     reasoning_effort: Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max"] = ""
+    fallbacks: "tuple[ModelSettings, ...]" = ()
     price: Price | None = None
 
     @property
@@ -251,6 +253,11 @@ class Settings(Struct, frozen=True, dict=True):
             reasoning_effort=model.reasoning_effort,
             revision=REVISION,
         )
+
+    @cached_property
+    def fallbacks(self) -> "tuple[Settings, ...]":
+        """These settings, with each fallback in the model's place."""
+        return tuple(replace(self, model=model) for model in self.model.fallbacks)
 
     def model_spec_for(self, frozen: ModelSpec) -> ModelSpec:
         """The spec to compare a frozen one with. Revision 0 spoke Chat Completions to Azure, which is no drift."""

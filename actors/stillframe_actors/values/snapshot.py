@@ -113,6 +113,10 @@ class Snapshot(Struct, frozen=True, dict=True, weakref=True):
     def has_memory(self) -> bool:
         return POLICY in self.sources
 
+    def for_model(self, model: ModelSpec) -> "Snapshot":
+        """The same prompt under other model settings, for one request. No session keeps it."""
+        return msgspec.structs.replace(self, model=model, tools=self.tools if model.takes_tools else ())
+
     @cached_property
     def encoded(self) -> bytes:
         return msgspec.json.encode(self)

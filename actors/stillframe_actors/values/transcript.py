@@ -172,6 +172,14 @@ def images_of(message: StoredMessage) -> tuple[Image, ...]:
     return message.images if isinstance(message, UserMessage) else ()
 
 
+def attached_bytes(message: StoredMessage) -> int:
+    """The size of its images and files, which count for few tokens but can make a request too large."""
+    if isinstance(message, AssistantMessage):
+        return 0
+    files = message.files if isinstance(message, UserMessage) else ()
+    return sum(len(image.data) for image in images_of(message)) + sum(len(file.data) for file in files)
+
+
 def message_digest(message: UserMessage) -> str:
     """What a `turn_id` is checked against, when it is sent again."""
     return digest(msgspec.json.encode(message))

@@ -130,6 +130,8 @@ def _read(place: Place, id: str) -> Dump:
 def _print_request(dump: Dump, number: int) -> None:
     if not 1 <= number <= len(dump.requests):
         raise UsageError(f"--request {number}: the session has {count(len(dump.requests), 'request')}, counted from 1")
+    if dump.requests[number - 1].receipt.purpose == "probe":
+        raise UsageError(f"request {number} was a probe for what the provider refuses, and its body is not kept")
     body = encode(dump.prompt(dump.requests[number - 1]))
     if sys.stdout.isatty():
         click.echo(printable_json(msgspec.json.format(body)))

@@ -15,7 +15,7 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.keep_alive import MAX_MINUTES, KeepAlive
 from stillframe_actors.values.settings import Loaded, Settings
 
-from . import hermes, providers, variables
+from . import fallbacks, hermes, providers, variables
 
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings) if field.name != "loaded"}
 _SECTIONS = {
@@ -61,6 +61,7 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
     missing = variables.take_out_missing(merged, origins, environment, secrets)
     notices += missing.notices
     from_hermes = hermes.carry_over(theirs, merged, environment, secrets)
+    notices += fallbacks.tidy(merged["model"], origins.get("model.fallbacks", "config.yaml"))
     settings = _validate(merged, origins)
     if settings.memory.provider not in ("file", "builtin", "postgres"):
         notices.append(
@@ -70,7 +71,8 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
     problem = problem if in_process else missing.model or problem
     if settings.budget.is_set and not problem:
         problem = providers.price_problem(model)
-    notices += providers.address_notices(settings.model, environment)
+    model, left_out = fallbacks.resolve(model, environment, in_process, settings.budget.is_set)
+    notices += (*providers.address_notices(settings.model, environment), *left_out)
     loaded = Loaded(
         tuple(notices),
         frozenset(secrets),

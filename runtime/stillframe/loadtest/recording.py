@@ -82,6 +82,8 @@ class Recording:
         self.sessions += bool(dump.requests)
         scale, reasoning = 0.0, Counter[int]()
         for request in sorted(dump.requests, key=lambda request: request.receipt.at):
+            if request.receipt.purpose == "probe":  # what it carried is not kept
+                continue
             receipt, prompt = request.receipt, dump.prompt(request)
             frame, messages = dump.frames[receipt.generation], [prompt[index] for index in range(len(prompt))]
             if frame.digest not in self._frozen:

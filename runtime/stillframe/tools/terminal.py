@@ -90,11 +90,12 @@ class Terminal:
 
 def without_secrets(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
     named = {*settings.loaded.variables, *(preset.key_variable for preset in PRESETS.values())}
-    key, values = settings.model.api_key, {settings.model.api_key, *settings.model.extra_headers.values()} - {""}
+    models = (settings.model, *settings.model.fallbacks)
+    values = {value for model in models for value in (model.api_key, *model.extra_headers.values())} - {""}
 
     def is_secret(name: str, value: str) -> bool:
         # A short key is a placeholder for a local server, and would be found inside unrelated values.
-        holds_key = value in values or (len(key) >= 12 and key in value)
+        holds_key = value in values or any(len(model.api_key) >= 12 and model.api_key in value for model in models)
         return name in named or holds_key or bool(_SECRET_NAME.fullmatch(name) or _DATABASE_URL.match(value))
 
     return {name: value for name, value in environment.items() if name in _NEVER_SECRET or not is_secret(name, value)}

@@ -40,6 +40,7 @@ def carry_over(
     model, listed = ours.setdefault("model", {}), list(not_obeyed(theirs))
     listed += models.fill_in_provider(model, theirs, environment, named)
     listed += models.fill_in_effort(model, theirs)
+    listed += models.fill_in_fallbacks(model, theirs, environment, named)
     off = restrictions.tools_off(theirs, environment)
     if "memory" in off:  # a review could save nothing
         ours.setdefault("memory", {})["nudge_interval"] = 0
@@ -51,9 +52,6 @@ def carry_over(
         skills["disabled"] = words(skills.get("disabled")) + hidden
     if look_up(theirs, "sessions.auto_prune") is True and not look_up(ours, "sessions.retention_days"):
         listed.append(Notice("sessions.auto_prune", "sessions are erased only after sessions.retention_days"))
-    for key in ("fallback_providers", "fallback_model"):
-        if look_up(theirs, key) not in (None, "", [], {}):
-            listed.append(Notice(key, "not used"))
     return HermesSettings(
         system_prompt="\n".join(words(look_up(theirs, "agent.system_prompt"))),
         denied_commands=tuple(words(look_up(theirs, "approvals.deny"))),

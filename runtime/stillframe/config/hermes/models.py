@@ -86,6 +86,30 @@ def fill_in_effort(model: dict[str, Any], theirs: Mapping[str, Any]) -> list[Not
     return []
 
 
+def fill_in_fallbacks(
+    model: dict[str, Any], theirs: Mapping[str, Any], environment: Mapping[str, str], named: set[str]
+) -> list[Notice]:
+    """Make `model.fallbacks` of `fallback_providers` and then the older `fallback_model`, unless it is set."""
+    notices, sections = [], []
+    for key in ("fallback_providers", "fallback_model"):
+        if not (given := look_up(theirs, key)):
+            continue
+        if "fallbacks" in model:
+            notices.append(Notice(key, "not used, because model.fallbacks is set"))
+            continue
+        for entry in given if isinstance(given, list) else [given]:
+            if not isinstance(entry, Mapping) or not entry.get("provider") or not entry.get("model"):
+                notices.append(Notice(key, "an entry without both `provider` and `model` is not used"))
+                continue
+            section = {"provider": str(entry["provider"]), **_fields(entry, environment, named)}
+            notices += fill_in_provider(section, theirs, environment, named)
+            if section not in sections:
+                sections.append(section)
+    if sections:
+        model["fallbacks"] = sections
+    return notices
+
+
 def _bare_name(model: object) -> str:
     return _normal(model).rpartition("/")[2].replace(".", "-")
 
