@@ -236,6 +236,18 @@ ROWS = [
         repeats_itself=True,
     ),
     Row(
+        "ledger",
+        "A month's report over 1,000,000 requests",
+        "ledger",
+        [Case(OURS, "stillframe")],
+        [
+            *(Target(OURS, figure, (OURS,), 20, base_figure="floor_ms") for figure in ("report_ms", "days_ms")),
+            Target(OURS, "budgeted_turn_ms", (OURS,), base_figure="turn_ms"),
+        ],
+        {"requests": 20, "profiles": 2},
+        repeats_itself=True,
+    ),
+    Row(
         "concurrency",
         "CPU per turn with many concurrent sessions",
         "turns.steady",

@@ -41,7 +41,7 @@ async def report(
     end = NEVER if until is None else moment(until, "until", now)
     if end < start:
         raise UsageError("until is earlier than since")
-    query = UsageQuery(start, end, _profile_keys(profiles), _keys(by))
+    query = UsageQuery(start, end, _profile_keys(profiles), checked_keys(by))
     if query.profiles == ():
         return []
     rows = [row for store in system.peers.stores.all for row in await store.ledger.report(query)]
@@ -88,7 +88,7 @@ def _parse(text: str) -> Moment | None:
     return None
 
 
-def _keys(by: Iterable[str]) -> tuple[UsageKey, ...]:
+def checked_keys(by: Iterable[str]) -> tuple[UsageKey, ...]:
     wanted = arguments.items(by, "by")
     for key in wanted:
         if key not in KEYS:

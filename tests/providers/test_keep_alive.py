@@ -132,6 +132,26 @@ async def test_no_ping_follows(rig, home, event):
     assert len(rig.pings) == 1
 
 
+async def test_pings_are_in_the_ledger_and_end_at_the_days_budget(rig, home):
+    async with rig.chat(home, budget={"turn_usd": 1e-6}) as (runtime, session):  # which pings are no part of
+        await rig.wait(2)
+        pings, turn = await runtime.usage(by=["purpose"])
+        assert (pings.purpose, pings.requests) == ("keep_alive", 2) and 0 < pings.cost < turn.cost
+        runtime.configure("ada", {"budget": {"daily_usd": turn.cost + pings.cost * 1.25}})
+        await rig.wait(2)
+        assert len(rig.pings) == 3
+        runtime.configure("ada", None)
+        [notice] = (await session.send("Again")).notices
+    assert notice.source == "keep_alive" and "budget.daily_usd" in notice.message
+
+
+async def test_auto_goes_by_a_price_in_the_configuration(rig):
+    price = {"input": 1, "output": 1, "cache_read": 0.1, "cache_write": 1.25}
+    async with rig.chat(model=CLAUDE | {"price": price}):
+        await rig.wait(5)
+    assert len(rig.pings) == 3
+
+
 async def test_a_slow_tool_is_waited_for_with_a_warm_cache(rig):
     async def slow() -> str:
         """Take a long time."""
