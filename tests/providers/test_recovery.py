@@ -191,6 +191,26 @@ async def test_images_that_are_now_refused_leave_the_context_and_their_text_stay
     assert model.last.count(b";base64,") == kept and b"Photo 0" in model.last
 
 
+@one_backend
+async def test_claudes_twenty_first_large_image_makes_the_earlier_half_leave():
+    large = Image(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + (4000).to_bytes(4) * 2, "image/png")
+    async with hosted(model := Simulated(), {"provider": "anthropic", "default": CLAUDE}) as runtime:
+        session = await runtime.session()
+        triggers = [(await turn(session, "Look", images=[large] * 5))[1] for _ in range(5)]
+    assert triggers == [[], [], [], [], ["refused"]] and model.requests[-1].body.count(b'"image"') == 15
+
+
+@one_backend
+async def test_a_window_that_is_smaller_than_configured_is_found_by_the_reply_that_fills_it():
+    model = Simulated(context_window=6000, output_tokens=600)
+    async with hosted(model, {"api_mode": MESSAGES}, memory={"memory_enabled": False}) as runtime:
+        session = await runtime.session()
+        await session.send(FILLER)
+        reply = await session.send(FILLER + "word " * 100)
+    cut, whole = reply.receipts
+    assert (reply.stop_reason, whole.generation) == ("finished", 1) and "filled up" in cut.error
+
+
 async def test_reasoning_that_the_provider_can_no_longer_read_is_left_out():
     model = Picky()
     async with hosted(model, {"provider": "openai", "default": GPT}) as runtime:

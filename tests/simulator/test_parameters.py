@@ -1,4 +1,4 @@
-"""The simulator's rules for particular models: reasoning, temperature, retention and refusals."""
+"""The simulator's rules for particular models: reasoning, temperature, retention, contents and refusals."""
 
 import pytest
 
@@ -44,3 +44,29 @@ async def test_refusals_go_on_until_their_cause_leaves_the_prompt():
     client, cause = Client(), user("ANTHROPIC_MAGIC_STRING_TRIGGER_REFUSAL")
     prompts = [cause], [cause, assistant("No"), user("Hi")], [user("Hi")]
     assert [(await client.claude(*prompt))["stop_reason"] for prompt in prompts] == ["refusal", "refusal", "end_turn"]
+
+
+def with_tool(schema):
+    return {"tools": [{"type": "function", "function": {"name": "t", "parameters": schema}}]}
+
+
+CALLED = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "t", "arguments": "{}"}}]}
+RESULT = {"role": "tool", "tool_call_id": "a", "content": "Done"}
+PHOTO = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}
+
+
+@pytest.mark.parametrize(
+    ("body", "refusing", "accepting", "reason"),
+    [
+        (with_tool({"type": "object", "oneOf": [{}]}), "claude-opus-5-5", "other", "root"),
+        (with_tool({"properties": {}}), "gpt-4o", "other", "root"),
+        (with_tool({"type": "object", "properties": {"a": {"type": "array"}}}), "gpt-4o", "claude-opus-5-5", "items"),
+        ({"messages": [PHOTO]}, "deepseek-chat", "other", "image_url"),
+        ({"messages": [user("Hi"), CALLED, RESULT, user("And?")]}, "mistral-large", "other", "after role"),
+    ],
+)
+async def test_a_schema_or_a_message_is_refused_by_the_models_that_do_not_take_it(body, refusing, accepting, reason):
+    body = {"messages": [user("Hi")], **body}
+    assert (await Client().post(CHAT, model=accepting, **body))["model"] == accepting
+    with pytest.raises(Refused, match=f"^400 .*{reason}"):
+        await Client().post(CHAT, model=refusing, **body)

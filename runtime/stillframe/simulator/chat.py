@@ -8,6 +8,7 @@ import orjson
 from msgspec import Meta, Raw, Struct
 
 from . import openai
+from .contents import check_chat
 from .parameters import check_openai
 from .wire import NULL, PAUSE, Bill, CacheControl, Part, RefusalError, Reply, Request, split, ttl_of
 
@@ -73,6 +74,7 @@ class Chat(openai.OpenAIDialect):
         if given.model.startswith("gpt-6-") and reasons and msgspec.json.decode(given.tools):
             raise RefusalError(f"Function tools with reasoning are not supported for {given.model}: use /v1/responses")
         check_openai(given.model, given.reasoning_effort, given.temperature)
+        check_chat(given.model, given.messages)
         return Request(
             model=given.model,
             tools=given.tools,

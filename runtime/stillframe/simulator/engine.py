@@ -14,6 +14,7 @@ from stillframe_actors.values.errors import ProviderError
 from . import notes, replies
 from .cache import Cache
 from .chat import Chat
+from .contents import check_schemas
 from .faults import Fault, Faults
 from .messages import Messages
 from .options import Answer, Question, SimulatorOptions
@@ -86,6 +87,7 @@ class Simulator:
             self._stored.restore(request)
             rules = rules_for(request.model, dialect.name, options)
             prefix, last = self._reader.read(dialect, request, rules)
+            check_schemas(request.model, bytes(request.tools))
         except (msgspec.DecodeError, UnicodeError, RecursionError, orjson.JSONEncodeError) as error:
             raise RefusalError(f"the request is not valid: {error}") from None
         if route == _COUNT:
@@ -98,6 +100,10 @@ class Simulator:
             raise RefusalError("Overloaded.", dialect.overloaded, "server_is_overloaded")
 
         bill, write = self._cache.read(prefix, request, rules, started)
+        if isinstance(dialect, Messages) and (room := options.context_window - prefix.tokens) < (
+            request.max_tokens or 0
+        ):
+            request.max_tokens, request.limited_by_window = room, True
         request.schema = replies.wanted_schema(request, prefix)
         reply = replies.compose(self._answer(dialect, request, prefix, last, purpose), request, prefix, bill, started)
         await self._sleep(options.first_token_seconds + (bill.input - bill.read) * options.seconds_per_input_token)

@@ -7,6 +7,7 @@ import msgspec
 import orjson
 from msgspec import Meta, Raw, Struct
 
+from .contents import check_claudes_images
 from .parameters import check_claude
 from .rules import claude
 from .wire import (
@@ -138,6 +139,7 @@ class Messages:
         asked = thinking.type if given.thinking else ""
         check_claude(given.model, asked, thinking.budget_tokens, given.max_tokens, given.temperature)
         on_mismatch = (thinking.block_binding or _Binding()).prefix_mismatch_behavior
+        check_claudes_images(body)
         return Request(
             model=given.model,
             tools=given.tools,
@@ -278,7 +280,8 @@ def _ending(reply: Reply) -> _Block:
     if reply.refused:
         details = {"type": "refusal", "category": "general_harms", "explanation": f"{LABEL} A refusal was asked for."}
         return {"stop_reason": "refusal", "stop_sequence": None, "stop_details": details}
-    reason = "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn"
+    limit = "model_context_window_exceeded" if reply.limited_by_window else "max_tokens"
+    reason = limit if reply.truncated else "tool_use" if reply.calls else "end_turn"
     return {"stop_reason": reason, "stop_sequence": None}
 
 

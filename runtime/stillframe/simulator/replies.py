@@ -98,7 +98,19 @@ def compose(answer: Answer, request: Request, prefix: Prefix, bill: Bill, now: f
         text, calls = _cut(text, limit - _tokens(thinking)), []
     bill.output, bill.thinking = min(wanted, limit), _tokens(thinking)
     signature = signatures.sign(thinking, prefix.binding, prefix.signature) if thinking else ""
-    return Reply(name, request.model, int(now), thinking, signature, text, calls, wanted > limit, bill, request.refused)
+    return Reply(
+        name,
+        request.model,
+        int(now),
+        thinking,
+        signature,
+        text,
+        calls,
+        wanted > limit,
+        bill,
+        request.refused,
+        request.limited_by_window,
+    )
 
 
 def _tokens(text: str) -> int:

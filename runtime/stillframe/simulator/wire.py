@@ -54,6 +54,7 @@ class Request(Struct, kw_only=True):
     thinking: bool = False
     drop_stale_thinking: bool = False
     refused: bool = False  # the reply is to end as a refusal
+    limited_by_window: bool = False  # `max_tokens` is what the context window has left
     marker: str | None = None  # the TTL of a top-level `cache_control`
     implicit: bool = True
     ttl: str = "30m"  # of OpenAI's breakpoints
@@ -85,6 +86,7 @@ class Reply(Struct):
     truncated: bool
     bill: Bill
     refused: bool = False
+    limited_by_window: bool = False
 
 
 class Dialect(Protocol):

@@ -1,0 +1,69 @@
+"""Which tool schemas, images and orders of messages each model refuses."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from .rules import claude, gpt
+from .wire import RefusalError
+
+MANY_IMAGES = 20
+MANY_IMAGES_PIXELS = 2000  # the longest side that Claude takes in a request with more images than that
+
+_PNG_START = re.compile(rb'"data":\s*"(iVBORw0KGgo[A-Za-z0-9+/]{21})')  # as far as the width and the height
+_IMAGE = re.compile(rb'"type":\s*"image"')
+_IMAGE_URL = re.compile(rb'"type":\s*"image_url"')
+_MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORECASE)
+
+
+class _Role(Struct):
+    role: str
+
+
+@lru_cache(maxsize=64)
+def check_schemas(model: str, tools: bytes) -> None:
+    """Claude and GPT refuse a whole request over one tool's schema."""
+    is_gpt = gpt(model) is not None
+    for tool in (msgspec.json.decode(tools) or ()) if is_gpt or claude(model) else ():
+        fields = tool.get("function") or tool
+        schema, name = fields.get("parameters") or fields.get("input_schema"), fields.get("name")
+        if not schema or not isinstance(schema, dict):
+            continue
+        if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf"}:
+            raise RefusalError(f"Invalid schema for {name!r}: its root must be an object, without alternatives")
+        if is_gpt and any(each.get("type") == "array" and "items" not in each for each in _schemas(schema)):
+            raise RefusalError(f"Invalid schema for {name!r}: array schema missing items")
+
+
+def _schemas(schema: object) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        properties, alternatives = schema.get("properties"), schema.get("anyOf")
+        inner = [schema.get("items"), *(properties.values() if isinstance(properties, dict) else ())]
+        for each in (*inner, *(alternatives if isinstance(alternatives, list) else ())):
+            yield from _schemas(each)
+
+
+def check_claudes_images(body: bytes) -> None:
+    """Only a PNG's size is read."""
+    if b"iVBORw0KGgo" not in body or len(_IMAGE.findall(body)) <= MANY_IMAGES:
+        return
+    for start in map(base64.b64decode, _PNG_START.findall(body)):
+        if max(int.from_bytes(start[16:20]), int.from_bytes(start[20:24])) > MANY_IMAGES_PIXELS:
+            problem = "image dimensions exceed max allowed size for many-image requests"
+            raise RefusalError(f"At least one of the {problem}: {MANY_IMAGES_PIXELS} pixels")
+
+
+def check_chat(model: str, messages: Sequence[Raw]) -> None:
+    """DeepSeek's chat models take only text, and Mistral's want a reply between a tool's message and a user's."""
+    if model in ("deepseek-chat", "deepseek-reasoner") and any(_IMAGE_URL.search(bytes(each)) for each in messages):
+        raise RefusalError("messages: unknown variant `image_url`, expected `text`")
+    if _MISTRAL.search(model):
+        roles = " ".join(msgspec.json.decode(message, type=_Role).role for message in messages)
+        if "tool user" in roles:
+            raise RefusalError("Unexpected role 'user' after role 'tool'")

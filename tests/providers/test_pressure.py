@@ -1,0 +1,59 @@
+"""What profiles share on the way to a provider: the limit on open requests, the event loop, and a rate limit."""
+
+import time
+from collections import defaultdict
+from itertools import pairwise
+
+import anyio
+import pytest
+
+from stillframe import ProviderError
+from tests.support.provider import Fail
+
+WAIT = 0.03
+
+
+async def test_a_sustained_storm_of_429s_costs_only_the_retries_and_leaves_each_session_whole(start, provider, long):
+    """One key is refused throughout, while a profile with another key goes on talking."""
+    count, rounds = (200, 20) if long else (12, 2)
+    arrivals, calm = defaultdict(list), anyio.Event()
+
+    def answer(request):
+        if request.headers["authorization"] != "Bearer limited":
+            return "ok"
+        arrivals[request.messages[-1]["content"]].append(time.monotonic())
+        return Fail(429, {"error": {"message": "Rate limit reached"}}, {"retry-after-ms": str(WAIT * 1000)})
+
+    async def suffer(session):
+        for number in range(rounds):
+            with pytest.raises(ProviderError) as raised:
+                await session.send(f"{session.id} {number}")
+            assert (raised.value.status, raised.value.retryable, raised.value.retry_after) == (429, True, WAIT)
+
+    async def talk(session):
+        while not calm.is_set():
+            assert (await session.send("Hello")).text == "ok"
+            await anyio.sleep(WAIT)
+
+    config = {"model": {"api_key": "limited", "max_concurrency": 8}, "memory": {"nudge_interval": 0}}
+    async with start(config) as runtime:
+        runtime.configure("other", {"model": {"api_key": "free"}})
+        sessions, other = [await runtime.session() for _ in range(count)], await runtime.session(profile="other")
+        for session in sessions:
+            await session.send(session.id)
+        before, provider.defaults["turn"] = list(provider.requests), answer
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(talk, other)
+            async with anyio.create_task_group() as storm:
+                for session in sessions:
+                    storm.start_soon(suffer, session)
+            calm.set()
+        provider.defaults["turn"] = "ok"
+        for session, first in zip(sessions, before, strict=True):
+            await session.send("After")
+            assert provider.last.extends(first) and len(provider.last.messages) == 3
+            assert len(await session.receipts()) == 2 + rounds * 4
+        assert len(await other.history()) > 2
+    assert [len(times) for times in arrivals.values()] == [4] * count * rounds
+    assert min(later - earlier for times in arrivals.values() for earlier, later in pairwise(times)) >= WAIT
+    assert len({request.port for request in provider.requests}) <= 8
