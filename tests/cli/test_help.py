@@ -26,7 +26,7 @@ def test_help_loads_no_library_but_click():
 
 def test_every_command_that_help_lists_has_help_of_its_own(cli):
     listed = re.findall(r"^  (\w+)  ", cli("--help").stdout.partition("Commands:")[2], re.MULTILINE)
-    assert listed == [*OURS, "usage", "serve", "simulate", "loadtest", "audit"]
+    assert listed == [*OURS, "usage", "backup", "serve", "simulate", "loadtest", "audit"]
     for name in listed:
         assert f" {name} [OPTIONS]" in cli(name, "-h").stdout
 

@@ -1,5 +1,7 @@
 """What only a database server can do to us."""
 
+from contextlib import ExitStack
+
 import anyio
 import pytest
 
@@ -130,6 +132,39 @@ async def test_an_outage_is_named_and_the_session_goes_on_after_it(on, url, serv
         await runtime.memory().add("user", "Is back")
         assert await said(session) == ["before", "after"]
     assert provider.last.extends(provider.sent()[0])
+
+
+@pytest.mark.parametrize("anyio_backend", ["trio"])  # it takes seconds of waiting
+async def test_a_server_that_freezes_in_mid_turn_fails_the_turn_and_holds_up_no_shutdown(
+    on, url, server, provider, monkeypatch, anyio_backend
+):
+    monkeypatch.setattr("stillframe.store.postgres.QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("stillframe.store.postgres.RETRY_SECONDS", 1)
+    with ExitStack() as freeze:
+        async with on(f"{url}?connect_timeout=2") as runtime:
+            session = await runtime.session("s")
+            await session.send("before")
+            provider.script(lambda request: freeze.enter_context(server.frozen()) or "never stored")
+            with pytest.raises(StoreError, match="the server does not answer"):
+                await session.send("during")
+    async with on(url) as runtime:
+        await (session := await runtime.session("s")).send("after")
+        assert await said(session) == ["before", "after"]
+
+
+async def test_a_pooler_in_transaction_mode_works_and_its_other_clients_see_none_of_our_settings(on, url, server):
+    settings = "SELECT name, setting FROM pg_settings WHERE name != 'application_name'"
+    with server.pooled(url) as pooled:
+        before = sql(pooled, settings)
+        async with on(pooled) as runtime:
+            session = await runtime.session("s", profile="alice")
+            await runtime.memory("alice").add("user", "Likes tea")
+            for text in ("one", "two"):
+                await session.send(text, turn_id=text)
+                assert sql(pooled, settings) == before
+                sql(pooled, "DISCARD ALL")
+            assert await said(session) == ["one", "two"]
+            await runtime.delete_profile("alice")
 
 
 async def test_a_newer_or_foreign_schema_is_refused_and_left_alone(on, url):

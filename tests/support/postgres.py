@@ -77,6 +77,43 @@ class Postgres:
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
+    @contextmanager
+    def frozen(self):
+        """Every process of the server is stopped, and its connections stay open."""
+        os.kill(first := self._process.pid, signal.SIGSTOP)
+        children = list(map(int, Path(f"/proc/{first}/task/{first}/children").read_text().split()))
+        try:
+            for process in children:
+                os.kill(process, signal.SIGSTOP)
+            yield
+        finally:
+            for process in (*children, first):
+                os.kill(process, signal.SIGCONT)
+
+    @contextmanager
+    def pooled(self, url):
+        """The URL of PgBouncer in transaction mode, which lends one connection to all of its clients."""
+        import psycopg
+
+        port, folder = free_port(), self._folder
+        (folder / "users").write_text(f'"owner" "{PASSWORD}"')
+        (folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = plain\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        url = url.replace(f":{self.port}/", f":{port}/")
+        with subprocess.Popen([program("pgbouncer"), "-q", "pooler.ini"], **self._as) as pooler:
+            try:
+                while pooler.poll() is None:
+                    with suppress(psycopg.OperationalError):
+                        sql(url, "SELECT 1")
+                        break
+                    time.sleep(0.02)
+                yield url
+            finally:
+                pooler.kill()
+
     def log(self):
         return (self._folder / "log").read_text()
 

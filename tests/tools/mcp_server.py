@@ -21,6 +21,7 @@ folder = Path(sys.argv[1])
 class Server(MCPServer):
     async def list_tools(self):
         if (folder / "overloaded").exists():
+            record("turned-away", "")
             raise RuntimeError("Try later")
         tools = await super().list_tools()
         if (folder / "reversed").exists():
@@ -57,6 +58,10 @@ async def act(how: str):
             time.sleep(600)
         case "stall":
             await anyio.sleep_forever()
+        case "dawdle":
+            while not (folder / "hurry").exists():
+                await anyio.sleep(0.01)
+            return "done"
         case "refuse":
             raise ToolError("No such order")
         case "draw":

@@ -14,6 +14,7 @@ import pytest
 from stillframe import hooks
 from stillframe.testing import ManualClock
 from stillframe.tools.mcp import servers
+from tests.session.support import meanwhile
 from tests.support.children import alive, pid_in
 from tests.support.provider import calls, until
 
@@ -181,6 +182,25 @@ async def test_a_call_that_hangs_holds_up_no_other_and_can_be_cancelled(start, p
             await stuck.cancel()
         assert await use(stuck, ADD, a=1, b=2) == "3"
         assert "This call was interrupted" in provider.last.messages[2]["content"]
+
+
+async def test_a_cancelled_call_does_not_end_the_call_of_another_profile(start, provider, use, web):
+    async with start(shop(web.entry())) as runtime:
+        ann, bob = [await runtime.session(profile=name) for name in ("ann", "bob")]
+        async with meanwhile(use, bob, ACT, how="dawdle") as healthy:
+            await until((web.folder / "acts").exists)
+            provider.script(calls((ACT, {"how": "stall"})))
+            async with meanwhile(ann.send, "Go"):
+                await until(lambda: "stall" in (web.folder / "acts").read_text())
+                await ann.cancel()
+            (web.folder / "overloaded").touch()  # so the check that follows the cancelled call fails
+            provider.script(calls((ADD, {"a": 1, "b": 1})))
+            async with meanwhile(ann.send, "Again"):
+                await until((web.folder / "turned-away").exists)
+                await anyio.sleep(0.1)
+                (web.folder / "overloaded").unlink()
+                (web.folder / "hurry").touch()
+        assert healthy and [(await each.history())[-2].text for each in (ann, bob)] == ["2", "done"]
 
 
 @pytest.mark.parametrize("anyio_backend", ["trio"])  # it takes seconds of waiting

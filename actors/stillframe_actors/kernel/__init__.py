@@ -4,6 +4,18 @@ from .actor import Actor, MailboxStatistics
 from .directory import Directory, Ref
 from .pacer import Pacer
 from .promise import Promise, Request
+from .shared_threads import SharedWorkers
 from .threads import Batcher, Workers
 
-__all__ = ["Actor", "Batcher", "Directory", "MailboxStatistics", "Pacer", "Promise", "Ref", "Request", "Workers"]
+__all__ = [
+    "Actor",
+    "Batcher",
+    "Directory",
+    "MailboxStatistics",
+    "Pacer",
+    "Promise",
+    "Ref",
+    "Request",
+    "SharedWorkers",
+    "Workers",
+]

@@ -52,14 +52,7 @@ class Workers:
     async def run(self, work: Callable[[*Args], T], *args: *Args, grace: float = 0) -> T:
         """If cancelled, drop a job that has not started, and wait `grace` seconds for one that has."""
         finished = anyio.Event()
-        future = self.start(lambda: work(*args), lambda _: finished.set())
-        try:
-            await finished.wait()
-        finally:
-            if not finished.is_set() and not future.cancel() and grace:
-                with anyio.move_on_after(grace, shield=True):
-                    await finished.wait()
-        return future.result()
+        return await outcome(self.start(lambda: work(*args), lambda _: finished.set()), finished, grace)
 
     async def close(self, grace: float) -> None:
         """Join the threads. One still busy after `grace` seconds cannot be killed, and is left to end."""
@@ -68,6 +61,17 @@ class Workers:
                 await anyio.sleep(0.002)
         self._closed = True
         self._executor.shutdown(wait=not self.pending)
+
+
+async def outcome(job: Future[T], finished: anyio.Event, grace: float) -> T:
+    """Wait for a job that sets `finished`, and treat a cancellation as `Workers.run` says."""
+    try:
+        await finished.wait()
+    finally:
+        if not finished.is_set() and not job.cancel() and grace:
+            with anyio.move_on_after(grace, shield=True):
+                await finished.wait()
+    return job.result()
 
 
 class Batcher(Generic[T, R]):

@@ -19,6 +19,7 @@ _COMMANDS = {
     "profile": "List, create, choose or delete profiles.",
     "sessions": "List, show, explain, export or delete sessions.",
     "usage": "Show what was spent, and what cache misses added.",
+    "backup": "Copy the database while it is in use.",
     "serve": "Serve sessions over HTTP, with the inspector.",
     "simulate": "Run a provider simulator with a prompt cache.",
     "loadtest": "Measure hit rate, latency and cost for a workload.",

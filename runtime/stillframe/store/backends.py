@@ -37,15 +37,17 @@ async def open_store(
 
 
 def _engine(home: Path | None, store: str | None) -> Engine:
-    """A relative path is inside the home."""
-    if not store:
-        return SqliteEngine(home and home / DATABASE)
-    if is_postgres(store):
+    if store and is_postgres(store):
         try:
             from .postgres import PostgresEngine
         except ImportError as error:
             raise ConfigError("a PostgreSQL store needs an extra: pip install 'stillframe[postgres]'") from error
         return PostgresEngine(store)
-    if _CONNECTION_STRING.match(store):  # or its password would become a file's name
+    return SqliteEngine(sqlite_path(home or Path.cwd(), store) if home or store else None)
+
+
+def sqlite_path(home: Path, store: str | None) -> Path:
+    """Return the file that `sessions.store` names. A relative path is inside the home."""
+    if store and _CONNECTION_STRING.match(store):  # or its password would become a file's name
         raise ConfigError("sessions.store must be the path of a SQLite file, or a URL that starts with postgresql://")
-    return SqliteEngine((home or Path.cwd()) / Path(store).expanduser())
+    return home / Path(store or DATABASE).expanduser()

@@ -63,6 +63,7 @@ class Server:
         self._next_check: anyio.Event | None = None
         self._began = self._checked = self._retry_at = 0.0
         self._failures = self._calls = 0
+        self._sent: set[anyio.Event] = set()  # for each call that the server has, an event that is set when it ends
         self._suspect = False  # a call went unanswered, and no check has succeeded since
         self.connection: Connection | None = None
         self.used = 0.0
@@ -133,6 +134,7 @@ class Server:
 
     async def _send(self, connection: "Connection", name: str, arguments: dict[str, Any]) -> ToolOutput:
         config = self._config
+        self._sent.add(ended := anyio.Event())
         try:
             with anyio.fail_after(config.timeout):
                 return await connection.call(name, arguments)
@@ -142,6 +144,9 @@ class Server:
                 raise
             fate = f"did not answer in {config.timeout:g} s" if isinstance(error, TimeoutError) else "went away"
             raise ToolError(f"The MCP server {config.name!r} {fate}. {_UNKNOWN}") from None
+        finally:
+            self._sent.remove(ended)
+            ended.set()
 
     def _request_check(self) -> anyio.Event:
         """Everyone who asks before a check begins shares it, so nobody gets a list from before they asked."""
@@ -174,8 +179,10 @@ class Server:
         try:
             await self._list(connection, min(config.connect_timeout, config.timeout or config.connect_timeout))
         except OSError:
-            if connection.is_open and self._calls and not self._suspect:
-                return True  # it may only be busy, and closing it would end those calls
+            if connection.is_open and self._sent:  # it may only be busy, and closing it would end those calls
+                while self._suspect and self._sent:  # new calls wait for this check, so these are the last
+                    await next(iter(self._sent)).wait()
+                return not self._suspect or await self._still_answers()
             connection.close()
             await connection.ended.wait()  # the old process may hold a port or a lock that the new one needs
             self.connection = None
