@@ -97,6 +97,38 @@ def test_a_real_rerun_is_predicted_and_predicts_the_first_run_in_turn(loadtest, 
     assert tuple(back["as_recorded"][key] for key in ("on_drift", "cache_ttl", "keep_alive")) == settings
 
 
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_price_of_your_own_is_kept_under_the_other_ttl(loadtest, home, tmp_path, in_file):
+    """In the file it can have any shape. From code only the receipts show it, so it is taken as a discount."""
+
+    def model(write_price):
+        price = {"input": 1, "output": 5, "cache_read": 0.2 if in_file else 0.05, "cache_write": write_price}
+        return {"provider": "anthropic", "default": "claude-sonnet-5-5", "context_length": 24_000, "price": price}
+
+    if in_file:
+        write(home / "config.yaml", json.dumps({"model": model(1.25)}))
+    cost, rerun = run_agent(home, model=model(1.25)), run_agent(tmp_path / "rerun", "hold", "1h", "auto", model(2))
+    report = loadtest.report("--compare --replay", home)
+    assert by_settings(report)["hold", "5m", "off"]["cost"] == pytest.approx(cost, rel=0.02)
+    assert by_settings(report)["hold", "1h", "auto"]["cost"] == pytest.approx(rerun, rel=0.05)
+    assert any("other prices" in notice for notice in report["notices"]) != in_file
+
+
+def test_each_rerun_is_predicted_unless_it_needs_other_summaries(loadtest, tmp_path, long):
+    """A replay keeps summaries where they were, though notes can push a session over the threshold."""
+    if not long:
+        pytest.skip("48 runs of the agent; needs --long")
+    errors, moved = [], []
+    for seed in (1, 2, 3):
+        run_agent(home := tmp_path / str(seed), seed=seed)
+        for settings, run in by_settings(loadtest.report("--compare --replay", home)).items():
+            cost = run_agent(rerun := tmp_path / f"{seed}-{'-'.join(settings)}", *settings, seed=seed)
+            same = loadtest.run("--replay", rerun)["requests"].get("summary") == run["requests"].get("summary")
+            (errors if same else moved).append(round(abs(run["cost"] / cost - 1), 4))
+    print(f"with as many summaries: {sorted(errors)}; with more or fewer: {sorted(moved)}")
+    assert len(errors) > len(moved) and max(errors) < 0.05
+
+
 def test_evictions_are_carried_over_and_named(loadtest, home):
     cost = run_agent(home, capacity_blocks=2)
     report = loadtest.report("--on-drift hold --replay", home)

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from stillframe_actors.provider import pings, prices
 from stillframe_actors.values.caching import cache_seconds, minimum_tokens
 from stillframe_actors.values.keep_alive import KeepAlive, ping_interval
+from stillframe_actors.values.rates import Price
 from stillframe_actors.values.receipts import Usage
 from stillframe_actors.values.snapshot import ModelSpec
 
@@ -15,11 +16,11 @@ T = TypeVar("T")
 
 
 class Tariff:
-    """A model's list prices and cache lifetime under one `cache_ttl`. Making one blocks."""
+    """A model's prices, which are the list's unless given, and its cache lifetime under one `cache_ttl`. It blocks."""
 
-    def __init__(self, model: ModelSpec, at: float) -> None:
+    def __init__(self, model: ModelSpec, at: float, price: Price | None = None) -> None:
         self.model, self.lifetime, self.minimum = model, cache_seconds(model), minimum_tokens(model)
-        self._info, self._at = prices.look_up(model), at
+        self._info, self._at = price or prices.look_up(model), at
 
     def usage(self, tokens: int, read: int, output: int = 0) -> Usage:
         """The usage of a prompt that finds that much in the cache and writes the rest, if it is long enough to."""

@@ -51,6 +51,7 @@ class Step(Struct, kw_only=True):
     receipt: Receipt
     profile: str
     session: int
+    delegated: bool  # nobody comes back to a delegate's session, so it gets no pings
     frame: Frame
     era: int  # the latest generation that the drift policy did not cause, which every policy would have too
     frozen: Frozen
@@ -69,6 +70,11 @@ class Step(Struct, kw_only=True):
     @property
     def answered(self) -> bool:
         return not self.receipt.error and bool(self.receipt.usage.input_tokens)
+
+    @property
+    def replayable(self) -> bool:
+        """Whether it met the session's own cache. Any other request costs in each run what it did."""
+        return self.answered and self.on_prefix and not self.receipt.fallback
 
 
 class Recording:
@@ -89,12 +95,14 @@ class Recording:
             if frame.digest not in self._frozen:
                 self._frozen[frame.digest] = Frozen.of(dump.snapshots[frame.digest])
             frozen = self._frozen[frame.digest]
-            scale = scale or (receipt.usage.input_tokens or 0) / _weight(prompt)
+            if not scale and not receipt.fallback and not receipt.estimated:
+                scale = (receipt.usage.input_tokens or 0) / _weight(prompt)
             earlier = dump.frames[: receipt.generation + 1]
             step = Step(
                 receipt=receipt,
                 profile=profile,
                 session=self.sessions,
+                delegated=bool(dump.setup.root),
                 frame=frame,
                 era=max(each.generation for each in earlier if each.trigger not in DRIFT_TRIGGERS),
                 frozen=frozen,
@@ -103,7 +111,7 @@ class Recording:
                 on_prefix=request.sent.end is not None,
                 opens_turn=receipt.purpose == "turn" and isinstance(messages[-1], UserMessage),
                 conversations=_conversations(messages),
-                scale=scale,
+                scale=scale or 1,
                 notes=round(_note_tokens(messages) * scale),
                 new_notes=round(_note_tokens(messages[-1:]) * scale),
                 reasoning=reasoning[frame.prefix_since],

@@ -3,16 +3,19 @@
 Every request keeps its time, its messages and its output. The drift policy decides which snapshot it carries and which
 notes, and a model of the provider's cache decides what it reads. A first pass replays the sessions as they ran, and
 notes where the provider read more or less than the model. A later pass applies that difference to a request that meets
-the cache in the same way, so evictions and rounding carry over.
+the cache in the same way, so evictions and rounding carry over. So does a bill that departs from the model's prices.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from stillframe_actors.values.drift import REMINDER_CHARS
-from stillframe_actors.values.receipts import MissCause, Receipt
+from stillframe_actors.values.rates import Price
+from stillframe_actors.values.receipts import MissCause, Receipt, Usage
+from stillframe_actors.values.settings import Settings
 from stillframe_actors.values.snapshot import MODEL, POLICY, SKILLS, SOUL, TOOLS, ModelSpec, is_memory
 from stillframe_actors.values.versions import Version
 
@@ -24,6 +27,8 @@ from .tally import Tally
 
 # For notes that were never written: the words around a change, and a changed line.
 HEADING_TOKENS, LINE_TOKENS = 15, 10
+
+CLAUDE_WRITES = {"5m": 1.25, "1h": 2}  # what a written token costs, against an uncached one
 
 
 class _Point(NamedTuple):
@@ -59,8 +64,9 @@ class _Session:
 
 
 class Replayer:
-    def __init__(self, recording: Recording, recorded: Choice) -> None:
-        self._steps = recording.steps
+    def __init__(self, recording: Recording, recorded: Choice, priced: Mapping[str, Settings]) -> None:
+        """`priced` has, by model name, the settings that give it a `model.price`."""
+        self._steps, self._priced = recording.steps, priced
         self._tariffs: dict[tuple[ModelSpec, int], Tariff] = {}
         self.differences: dict[int, tuple[_Meeting, int]] = {}  # by step: the tokens read beyond the model's figure
         self.as_recorded = _Pass(self, recorded, as_recorded=True).run(self._steps)
@@ -71,8 +77,24 @@ class Replayer:
     def tariff(self, model: ModelSpec, at: float) -> Tariff:
         """The model's prices on the day of that time."""
         if (key := (model, _day(at))) not in self._tariffs:
-            self._tariffs[key] = Tariff(model, at)
+            self._tariffs[key] = Tariff(model, at, self._price(model))
         return self._tariffs[key]
+
+    def _price(self, model: ModelSpec) -> Price | None:
+        """A configured price is for the configured TTL."""
+        settings = self._priced.get(model.name)
+        if not settings or not (price := settings.model.price):
+            return None
+        if not model.claude or price.cache_write is None:
+            return price
+        dearer = CLAUDE_WRITES[model.cache_ttl] / CLAUDE_WRITES[settings.prompt_caching.cache_ttl]
+        return replace(price, cache_write=price.cache_write * dearer)
+
+    def markup(self, step: Step) -> float:
+        """What a request was billed for each dollar of its model's prices, as under a discount or a gateway's fee."""
+        receipt = step.receipt
+        expected = self.tariff(step.frozen.model, receipt.at).price(receipt.usage)
+        return receipt.cost / expected if expected and receipt.cost is not None else 1
 
 
 class _Pass:
@@ -80,7 +102,7 @@ class _Pass:
         self._replayer, self._choice, self._as_recorded = replayer, choice, as_recorded
         self._cache: dict[int, tuple[float, int]] = {}  # when each prefix expires, and its tokens
         self._sessions: dict[int, _Session] = {}
-        self._pings: PingQueue[tuple[_Session, Tariff, Receipt]] = PingQueue()
+        self._pings: PingQueue[tuple[_Session, Tariff, float, Receipt]] = PingQueue()
 
     def run(self, steps: list[Step]) -> Run:
         """Pings end where the recording does."""
@@ -91,23 +113,25 @@ class _Pass:
                 tally.request(self._ping(at, *idle))
             if step.receipt.purpose == "keep_alive" and not self._as_recorded:
                 continue
-            receipt = self._request(number, step) if step.answered and step.on_prefix else step.receipt
+            receipt = self._request(number, step) if step.replayable else step.receipt
             tally.request(receipt)
             if step.opens_turn and step.answered:
                 tally.count_turn(receipt)
         return tally.result()
 
-    def _ping(self, at: float, session: _Session, tariff: Tariff, last: Receipt) -> Receipt:
+    def _ping(self, at: float, session: _Session, tariff: Tariff, markup: float, last: Receipt) -> Receipt:
         tokens, session.renewed = session.latest[-1].tokens, at
         self._store(session.latest, at, tariff)
-        usage, cost = tariff.usage(tokens, tokens), tariff.cost(tokens, tokens)
-        return replace(last, purpose="keep_alive", at=at, usage=usage, cost=cost, miss_cause=None)
+        usage = tariff.usage(tokens, tokens)
+        return replace(
+            last, purpose="keep_alive", at=at, usage=usage, cost=_cost(tariff, markup, usage), miss_cause=None
+        )
 
     def _request(self, number: int, step: Step) -> Receipt:
         recorded, model = step.receipt, step.frozen.model
         if model.claude and not self._as_recorded:
             model = replace(model, cache_ttl=self._choice.cache_ttl)
-        tariff = self._replayer.tariff(model, recorded.at)
+        tariff, markup = self._replayer.tariff(model, recorded.at), self._replayer.markup(step)
         session = self._sessions.setdefault(step.session, _Session())
         context = self._context(step, session, tariff)
         points = _points(step, context)
@@ -126,7 +150,7 @@ class _Pass:
         receipt = replace(
             recorded,
             usage=usage,
-            cost=tariff.price(usage),
+            cost=_cost(tariff, markup, usage),
             reusable_tokens=reusable,
             miss_cause=cause if cached else recorded.miss_cause,
         )
@@ -137,8 +161,9 @@ class _Pass:
         if recorded.purpose == "turn":
             session.latest = points
             context.reasoning += step.new_reasoning
-            pings = tariff.pings(self._choice.keep_alive, tokens) if cached and not self._as_recorded else 0
-            self._pings.plan(step.session, (session, tariff, receipt), recorded.at, pings, tariff.lifetime)
+            pinged = cached and not self._as_recorded and not step.delegated
+            pings = tariff.pings(self._choice.keep_alive, tokens) if pinged else 0
+            self._pings.plan(step.session, (session, tariff, markup, receipt), recorded.at, pings, tariff.lifetime)
         elif recorded.purpose == "summary":
             self._pings.cancel(step.session)
         if recorded.purpose in ("turn", "keep_alive"):
@@ -185,6 +210,10 @@ class _Pass:
             if tokens >= tariff.minimum:
                 expiry, known = self._cache.get(key, (0, tokens))
                 self._cache[key] = max(expiry, at + tariff.lifetime), known
+
+
+def _cost(tariff: Tariff, markup: float, usage: Usage) -> float | None:
+    return None if (cost := tariff.price(usage)) is None else cost * markup
 
 
 def _points(step: Step, context: _Context) -> list[_Point]:

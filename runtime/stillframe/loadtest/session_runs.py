@@ -19,6 +19,7 @@ from .session_replay import Replayer
 from .stored_sessions import read_sessions
 
 SURPRISING = 0.2  # of a prompt; a smaller difference between the provider's read and the model's is rounding
+OTHER_PRICE = 0.01  # of a request's cost
 
 
 def replay_home(
@@ -33,8 +34,10 @@ def replay_home(
     recording = read_sessions(
         home, loader.load((home,), None), profile_key(profiles[0]) if profiles else None, progress
     )
-    recorded = _recorded_choice(recording, loader.load(folders, None))
-    replayer = Replayer(recording, recorded)
+    settings = loader.load(folders, None)
+    recorded = _recorded_choice(recording, settings)
+    priced = {each.model.default: each for each in (*settings.loaded.agents.values(), settings) if each.model.price}
+    replayer = Replayer(recording, recorded, priced)
     steps, notices = recording.steps, list(recording.notices)
     if overrides is None:
         ttls = get_args(Ttl) if any(step.frozen.model.claude for step in steps) else [recorded.cache_ttl]
@@ -48,9 +51,15 @@ def replay_home(
         for number, (_, difference) in replayer.differences.items()
     ):
         notices.append(f"in {surprises:,} requests the provider's cache departed from its rules; each run repeats that")
+    if marked_up := sum(step.replayable and abs(replayer.markup(step) - 1) > OTHER_PRICE for step in steps):
+        notices.append(
+            f"{marked_up:,} requests were billed at other prices than are known now; each run scales by that"
+        )
     receipts = [step.receipt for step in steps]
     if unpriced := sorted({receipt.model for receipt in receipts if receipt.cost is None and not receipt.error}):
         notices.append(f"receipts have no price for {', '.join(unpriced)}")
+    elif replayer.as_recorded.cost is None:
+        notices.append("the model's price was set in code; put model.price in config.yaml to compare in dollars")
     return SessionsReport(
         token_hit_rate=runs[0].token_hit_rate,
         sessions=recording.sessions,
