@@ -30,6 +30,10 @@ METHODS = {
         "usage": "* since until profiles by",
         "memory": "profile",
         "configure": "profile config",
+        "save_config": "profile config",
+        "profiles": "",
+        "export": "path * profile",
+        "forget": "text * profile dry_run",
         "delete_profile": "profile",
     },
     "Session": {
@@ -48,6 +52,8 @@ METHODS = {
         "add": "target content",
         "replace": "target old_text content",
         "remove": "target old_text",
+        "history": "target",
+        "revert": "target version",
     },
 }
 

@@ -25,6 +25,7 @@ from .values.drift import Drift
 from .values.errors import ProviderError
 from .values.events import Notice, Rebuilt, Reply
 from .values.exchange import Completion, Exchange
+from .values.memory_history import MemoryVersion
 from .values.output import Output
 from .values.position import Ticket
 from .values.receipts import Purpose
@@ -85,6 +86,8 @@ class Fork(Request[None], frozen=True):
 
 class Cancel(Request[bool], frozen=True):
     """Interrupt the running turn. The answer says whether there was one."""
+
+    everything: bool = False  # also every other turn that this actor has or gets, since it is about to be stopped
 
 
 class CheckDrift(Request[list[Drift]], frozen=True):
@@ -164,6 +167,8 @@ class Assemble(Request[tuple[Snapshot, Sources]], frozen=True):
     setup: Setup
     previous: Snapshot | None = None
     without: tuple[str, ...] = ()  # optional parts of a request that the endpoint has refused
+    look: bool = True  # as in `Compare`
+    sent: bool = True  # False if no model will see it, so that its memory need not become a version
 
 
 class Compare(Request[Sources], frozen=True):
@@ -175,6 +180,7 @@ class Compare(Request[Sources], frozen=True):
     setup: Setup
     snapshot: Snapshot
     exact: bool = False
+    look: bool = True  # False if the asker finds out for itself whether the profile's saved settings have changed
 
 
 class LoadSkill(Request[Injection | None], frozen=True):
@@ -219,12 +225,35 @@ class Write(Request[Written], frozen=True):
     action: Literal["add", "replace", "remove"]
     content: str = ""
     old_text: str = ""
-    by: Literal["owner", "agent"] = "owner"
+    by: Literal["owner", "agent", "review"] = "owner"
     approved: bool = False
     seen: str = ""  # the file's text in the agent's snapshot
+    session_id: str | None = None
+    lease: Lease | None = None  # under which the agent's context was loaded
 
 
-MemoryMessage = Read | Write
+class Seen(Request[None], frozen=True):
+    """A model is about to be given this text. If an edit from elsewhere made it, it becomes a version."""
+
+    target: Target
+    text: str
+    settings: Settings
+
+
+class History(Request[list[MemoryVersion]], frozen=True):
+    """The versions of one memory file, oldest first."""
+
+    target: Target
+
+
+class Revert(Request[None], frozen=True):
+    """Write the text of an earlier version again."""
+
+    target: Target
+    version: str
+
+
+MemoryMessage = Read | Write | Seen | History | Revert
 
 # ── To the compressor ─────────────────────────────────────────────────────────────────────────────────
 

@@ -102,6 +102,8 @@ def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
     snapshot = context.snapshot
     if (snapshot.has_memory or POLICY in context.told) and not settings.memory.memory_enabled:
         return "memory_off"
+    if context.frame.forgotten == context.frame.generation:
+        return "forget"
     frozen, live = snapshot.model, settings.model_spec_for(snapshot.model)
     if frozen.endpoint != live.endpoint or frozen.dialect != live.dialect or (live.name and not frozen.name):
         return "endpoint"

@@ -31,7 +31,11 @@ def profile_key(name: str | None) -> str:
 
 
 def profile_folder(root: Path, name: str | None) -> Path:
-    return root if name is None else root / "profiles" / profile_key(name)
+    return folder_of(root, profile_key(name))
+
+
+def folder_of(root: Path, key: str) -> Path:
+    return root / "profiles" / key if key else root
 
 
 def create_profile(root: Path, name: str | None) -> None:

@@ -3,9 +3,10 @@
 from typing import Literal
 
 from stillframe_actors.kernel import Ref
-from stillframe_actors.messages import Read, Write
+from stillframe_actors.messages import History, Read, Revert, Write
 from stillframe_actors.ports.profile import MEMORY_FILES, Target
 from stillframe_actors.values.errors import UsageError
+from stillframe_actors.values.memory_history import MemoryVersion
 
 
 class Memory:
@@ -32,6 +33,16 @@ class Memory:
     async def remove(self, target: Target, old_text: str) -> None:
         """Remove the line or sentence that contains `old_text`. To remove a longer entry, give all of it."""
         await self._write(target, "remove", "", old_text)
+
+    async def history(self, target: Target) -> list[MemoryVersion]:
+        """The versions that are kept, oldest first. The last is the file as it is."""
+        return await self._writer.ask(History(_checked(target)))
+
+    async def revert(self, target: Target, version: str) -> None:
+        """Bring back the text of an earlier version. That is a new version, so it can be undone too."""
+        if not isinstance(version, str):
+            raise UsageError(f"version must be the `version` of an entry of history(), not {type(version).__name__}")
+        await self._writer.ask(Revert(_checked(target), version))
 
     async def _write(
         self, target: Target, action: Literal["add", "replace", "remove"], content: str, old_text: str

@@ -17,8 +17,10 @@ from stillframe_actors.reentry import check_outside, in_turn_of
 from stillframe_actors.values.errors import ClosedError, UsageError
 from stillframe_actors.values.transcript import Message
 
-from . import arguments
+from . import arguments, exporting
 from .agent import Agent, checked_agents
+from .forgetting.job import Forgotten, forget
+from .forgetting.words import Words
 from .importing import read_history
 from .memory import Memory
 from .session import Session, new_id
@@ -133,7 +135,12 @@ class Runtime:
             raise UsageError(f"after must be a SessionInfo from an earlier page, not {type(after).__name__}")
         limit = None if limit is None else arguments.count(limit, "limit", least=0)
         start = (after.updated, after.id) if after else None
-        return (await system.peers.stores.sessions(system.profiles[profile].key, limit, start)).items
+        await (owner := system.profiles[profile]).look()
+        return (await system.peers.stores.sessions(owner.key, limit, start)).items
+
+    async def profiles(self) -> list[str]:
+        """The names of the profiles that exist, in order. The root always does, and is not among them."""
+        return await system_of(self).profiles.names()
 
     async def usage(
         self,
@@ -164,6 +171,30 @@ class Runtime:
         """
         profiles = system_of(self).profiles
         profiles.configure(profiles[profile], config)
+
+    async def save_config(self, profile: str | None, config: Mapping[str, Any] | None) -> None:
+        """Store settings for one profile, which every runtime on this store applies from its next turn on.
+
+        They are merged into those saved before, in which a null takes a key out. None clears them all.
+        They rank above `Runtime(config=...)` and below `configure()`. A key or password is refused.
+        """
+        await system_of(self).profiles[profile].save_config(config)
+
+    async def export(self, path: str | os.PathLike[str], *, profile: str | None = None) -> None:
+        """Write all that is kept on a profile to a file of JSON Lines, which only its owner can read."""
+        system = system_of(self)
+        lines = exporting.profile_lines(system, system.profiles[profile])
+        await exporting.to_file(lines, Path(arguments.path(path, "path")), "path")
+
+    async def forget(self, text: str, *, profile: str | None = None, dry_run: bool = False) -> Forgotten:
+        """Erase these words, in any letter case, from all that is kept on a profile, and report what changed.
+
+        The profile's running turns are interrupted. A paraphrase is not found. After a failure, call it again.
+        """
+        system, words = system_of(self), Words(text)
+        if not dry_run:
+            check_outside(system.profiles[profile], "forget")
+        return await forget(system, system.profiles[profile], words, bool(dry_run))
 
     async def delete_profile(self, profile: str) -> None:
         """Erase a profile's sessions, memory and folder. Running turns, and calls meanwhile, get ClosedError."""

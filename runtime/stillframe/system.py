@@ -26,11 +26,13 @@ from stillframe_actors.session.actor import SessionActor
 from stillframe_actors.values.errors import ClosedError, ConfigError, SessionNotFoundError
 from stillframe_actors.values.settings import Settings
 
+from . import retention
 from .agent import Agent, as_config
 from .config.layers import Layer
 from .config.loader import ConfigLoader, Overlay
 from .models import endpoints
 from .output import Outputs
+from .profile_state import ProfileStates
 from .profiles import HomeProfile, Profiles
 from .store.backends import open_store
 from .tools.external import ExternalTool
@@ -105,7 +107,7 @@ class System:
         return AssemblerActor(self.peers, self._usable(profile), self.source_cache, self.toolbox)
 
     def _memory(self, profile: Profile) -> MemoryActor:
-        return MemoryActor(self._usable(profile))
+        return MemoryActor(self.peers, self._usable(profile), self.source_cache.workers)
 
     def _usable(self, profile: Profile) -> Profile:
         """An actor that started halfway through an erasure would copy what is not yet erased to where it stays."""
@@ -123,6 +125,8 @@ class System:
     ) -> T:
         """Read from the store that has this session, which claims nothing."""
         key = SessionKey(profile.key, session_id)
+        if profile.behind or self.profiles.states.ram.in_use:  # a session in RAM may have been erased from elsewhere
+            await profile.look()
         if (found := await self.peers.stores.read(lambda store: read(store, key))) is None:
             raise SessionNotFoundError.of(profile.name, session_id)
         return found
@@ -131,15 +135,19 @@ class System:
         return await self.read(profile, session_id, lambda store, key: store.dump(key))
 
     async def erase_profile(self, profile: HomeProfile) -> None:
+        """The epoch rises twice: to stop what other processes are doing, and to stop what they began meanwhile."""
         self._erasing.append(profile)
         try:
             await self.sessions.stop(address for address in self.sessions.resident() if address[0] is profile)
             await self.assemblers.stop([profile])
             self.toolbox.forget(profile)
             await self.memories.stop([profile])
-            for store in self.peers.stores.all:
-                await store.erase(profile.key)
-            await self.profiles.erase(profile)
+            for _ in range(2):
+                await profile.state.raise_epoch(erasing=True)
+                for store in self.peers.stores.all:
+                    await store.erase(profile.key)
+                await self.profiles.erase(profile)
+            await self.profiles.states.store.scrub(profile.key)
         finally:
             self._erasing.remove(profile)
 
@@ -167,7 +175,7 @@ async def start(options: Options) -> AsyncIterator[System]:
         stack.push_async_callback(readers.close, 5)
         stack.push_async_callback(writers.close, 60)
         profiles = Profiles(options.home, _loader(options), readers, writers)
-        root = await profiles[None].settings()
+        root = await readers.run(profiles.loader.load, profiles[None].folders)
         if root.loaded.store_problem:
             raise ConfigError(root.loaded.store_problem)
         for name in options.agents:
@@ -179,13 +187,16 @@ async def start(options: Options) -> AsyncIterator[System]:
             opening = open_store(options.home, root.sessions.store, source_cache.share)
             durable, profiles.database = await stack.enter_async_context(opening)
         profiles.check_memory(root)
-        stores = Stores(ram, durable)
+        stores, profiles.states = Stores(ram, durable), ProfileStates(ram, durable)
+        if root.sessions.retention_days:
+            await retention.prune_all(profiles, options.clock.now())
         async with anyio.create_task_group() as tasks:
             system = None
             try:
                 system = System(options, profiles, root, stores, source_cache, tasks)
                 stack.push_async_callback(system.tool_workers.close, 1)
                 tasks.start_soon(system.unload_idle_actors)
+                tasks.start_soon(retention.keep_pruning, profiles, options.clock)
                 if durable:
                     tasks.start_soon(durable.renew_leases)
                 yield system

@@ -37,7 +37,7 @@ def test_any_name_is_a_profile_and_none_is_a_path(cli, home, name):
     cli("profile", "use", name)
     cli("memory", "add", "user", "MARKER-3")
     assert in_use(cli) == [name]
-    [file] = files_holding(home.parent, "MARKER-3")
+    [file] = [path for path in files_holding(home.parent, "MARKER-3") if path != home / "stillframe.db"]
     assert file.parents[2] == home / "profiles"
     cli("profile", "delete", name, "-y")
     assert [row["name"] for row in cli.json("profile", "list")] == ["default"]

@@ -10,13 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..kernel import Actor, Promise
-from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, Sources
+from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, Seen, Sources
 from ..peers import Peers
 from ..ports.hooks import Inject, MemoryQuery
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, char_limit
 from ..ports.store import Setup
 from ..ports.tools import Toolbox, Toolset
-from ..values.errors import SourceError
+from ..values.errors import SourceError, StoreError
 from ..values.events import Notice
 from ..values.settings import Settings
 from ..values.snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, REVISION, SKILLS, TOOLS, ModelSpec, Snapshot
@@ -51,13 +51,14 @@ class AssemblerActor(Actor[AssemblerMessage]):
         self._watched: _Watched | None = None
         self._catalogue: tuple[object, Catalogue] | None = None
         self._external: tuple[float, list[Document]] | None = None
+        self._seen: dict[str, str] = {}  # the memory texts that are known to have a version
         self._logged: tuple[Notice, ...] = ()
 
     def receive(self, message: AssemblerMessage, reply: Promise[Any]) -> None:
         match message:
             case Compare():
-                question = message.setup, message.snapshot.digest, message.exact
-                self.spawn_once(question, reply, self._gather, message.setup, message.snapshot, message.exact)
+                question = message.setup, message.snapshot.digest, message.exact, message.look
+                self.spawn_once(question, reply, self._compare, message)
             case Assemble():
                 self.spawn(reply, self._assemble, message)
             case LoadSkill():
@@ -68,8 +69,29 @@ class AssemblerActor(Actor[AssemblerMessage]):
             case _:
                 assert_never(message)
 
+    async def _compare(self, message: Compare) -> Sources:
+        if message.look or self._profile.behind:
+            await self._profile.look()
+        sources = await self._gather(message.setup, message.snapshot, message.exact)
+        await self._show_versions(sources)
+        return sources
+
+    async def _show_versions(self, sources: Sources) -> None:
+        """Make sure that the memory which a model is given has a version, to which its receipts can lead."""
+        for target, name in MEMORY_FILES.items():
+            if (text := sources.texts.get(name)) and text != self._seen.get(name) and name not in sources.unreadable:
+                try:
+                    await self._peers.memory(self._profile).ask(Seen(target, text, sources.settings))
+                except (SourceError, StoreError) as error:
+                    log.warning("a version of %s was not recorded: %s", name, error)
+                self._seen[name] = text
+
     async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
+        if message.look or self._profile.behind:
+            await self._profile.look()
         sources = await self._gather(message.setup, message.previous, exact=True, without=message.without)
+        if message.sent:
+            await self._show_versions(sources)
         today = date.fromtimestamp(self._peers.clock.now())
         model = _model(sources.settings.model_spec, message.setup, message.without)
         snapshot = prompt.freeze(sources.texts, model, sources.tools.specs, today)
@@ -124,13 +146,13 @@ class AssemblerActor(Actor[AssemblerMessage]):
     async def _watch(self) -> _Watched:
         """One batched look at the files' stamps. Only if they moved is anything opened."""
         profile, known = self._profile, self._watched
-        paths = known.paths if known else profile.watched(await profile.settings())
+        paths = known.paths if known else profile.watched(await profile.settings(look=False))
         stamps = profile.revision, await self._source_cache.stamps(paths)
         known = self._watched  # another turn may have read them meanwhile
         unchanged = known if known and (known.paths, known.stamps) == (paths, stamps) else None
         if unchanged and profile.memory_in_files(unchanged.settings):
             return unchanged
-        settings = unchanged.settings if unchanged else await profile.settings()
+        settings = unchanged.settings if unchanged else await profile.settings(look=False)
         memory = await self._read_memory(settings) if settings.memory.memory_enabled else ()
         watch = profile.watched(settings)
         # A failed read is not kept: its cause, such as too many open files, can pass with no change to a stamp.

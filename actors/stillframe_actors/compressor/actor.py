@@ -190,8 +190,9 @@ class _Job:
             summarised_from: object = None
             for _ in range(PLANS):
                 frame = view.prompt.context.frame
-                if summarised_from != (view.lease.row, frame.cut, frame.rewound):  # else only a refresh came between
-                    summarised_from = view.lease.row, frame.cut, frame.rewound
+                basis = view.lease.row, frame.cut, frame.rewound, frame.forgotten
+                if summarised_from != basis:  # else only a refresh came between
+                    summarised_from = basis
                     cut, lead = await self._summarise(view, settings, request)
                 if rebuilt := await self._rebuild(view, cut, lead, request.trigger):
                     return rebuilt

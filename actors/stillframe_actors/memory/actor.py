@@ -1,22 +1,25 @@
 """The memory writer actor, and the write policy."""
 
+from functools import partial
 from typing import Any, assert_never
 
 import anyio
 
-from ..kernel import Actor, Promise
-from ..messages import MemoryMessage, Read, Write, Written
+from ..kernel import Actor, Promise, Workers
+from ..messages import History, MemoryMessage, Read, Revert, Seen, Write, Written
+from ..peers import Peers
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, Target, char_limit
 from ..values.errors import MemoryWriteError, SourceError
-from ..values.settings import MemorySettings
+from ..values.memory_history import Author, MemoryVersion, StoredVersion, erased_meanwhile, version_of, with_diffs
+from ..values.settings import MemorySettings, Settings
 from ..values.text import clean
 from . import entries
 from .entries import Entries
 
 
 class MemoryActor(Actor[MemoryMessage]):
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+    def __init__(self, peers: Peers, profile: Profile, workers: Workers) -> None:
+        self._peers, self._profile, self._workers = peers, profile, workers
         self._writing = {target: anyio.Lock(fast_acquire=True) for target in MEMORY_FILES}
         self._last_written: dict[Target, Entries] = {}
 
@@ -26,6 +29,12 @@ class MemoryActor(Actor[MemoryMessage]):
                 self.spawn(reply, self._read, message)
             case Write():
                 self.spawn(reply, self._write, message)
+            case Seen():
+                self.spawn(reply, self._notice, message.target, message.text, message.settings)
+            case History():
+                self.spawn(reply, self._history, message.target)
+            case Revert():
+                self.spawn(reply, self._revert, message)
             case _:
                 assert_never(message)
 
@@ -33,11 +42,45 @@ class MemoryActor(Actor[MemoryMessage]):
         settings = read.settings or await self._profile.settings()
         return entries.parse(await self._profile.memory(settings).read(read.target))
 
+    async def _notice(self, target: Target, text: str, settings: Settings) -> None:
+        memory = self._profile.memory(settings)
+        await memory.history.notice(target, text, self._peers.clock.now(), partial(memory.read, target))
+
+    async def _history(self, target: Target) -> list[MemoryVersion]:
+        stored = await self._versions(target, await self._profile.settings())
+        return await self._workers.run(with_diffs, MEMORY_FILES[target], stored)
+
+    async def _versions(self, target: Target, settings: Settings) -> list[tuple[StoredVersion, str | None]]:
+        """The last is the text as it is, even with memory off, when that is not recorded."""
+        memory = self._profile.memory(settings)
+        async with self._writing[target]:
+            text = entries.tidy_text(await memory.read(target))
+            if settings.memory.memory_enabled:
+                await self._notice(target, text, settings)
+            stored = await memory.history.versions(target)
+        if text != (stored[-1][0].text if stored else ""):
+            stored.append((StoredVersion(version_of(text), self._peers.clock.now(), "file", text), None))
+        return stored
+
+    async def _revert(self, revert: Revert) -> None:
+        """The limit does not apply, since the file has held this text before."""
+        settings, epoch = await self._profile.settings(), self._profile.epoch
+        texts = {stored.version: stored.text for stored, _ in await self._versions(revert.target, settings)}
+        if (text := texts.get(revert.version)) is None:
+            name = MEMORY_FILES[revert.target]
+            raise MemoryWriteError(f"{name} has no version {revert.version[:40]!r} in its history")
+        author = Author("owner", self._peers.clock.now(), None, epoch, settings.memory.memory_enabled)
+        async with self._writing[revert.target]:
+            memory = self._profile.memory(settings)
+            await memory.update(revert.target, lambda now: None if entries.tidy_text(now) == text else text, author)
+            self._last_written[revert.target] = entries.parse(text)
+
     async def _write(self, write: Write) -> Written:
         async with self._writing[write.target]:
             settings = await self._profile.settings()  # the policy as it stands, whatever the snapshot says
-            if write.by == "agent":
+            if write.by != "owner":
                 _check_policy(write, settings.memory)
+            author = await self._author(write, settings)
             known = {*self._last_written.get(write.target, ()), *entries.parse(write.seen)}
             outcomes: list[tuple[Entries, Written]] = []
 
@@ -50,11 +93,21 @@ class MemoryActor(Actor[MemoryMessage]):
             try:
                 edit(await memory.read(write.target))  # so that a refused write does not create a misspelt profile
                 await self._profile.create()
-                await memory.update(write.target, edit)
+                await memory.update(write.target, edit, author)
             except SourceError as error:
                 raise MemoryWriteError(f"{error}. Nothing was written") from error
             self._last_written[write.target], written = outcomes[-1]
             return written
+
+    async def _author(self, write: Write, settings: Settings) -> Author:
+        """Refuse a session that was erased, or lost words, after it was loaded: it may still know them."""
+        now, recorded = self._peers.clock.now(), settings.memory.memory_enabled
+        if write.lease is None:
+            return Author(write.by, now, recorded=recorded)
+        epoch = self._profile.epoch
+        if not await self._peers.stores.choose(write.lease.durable).intact(write.lease):
+            raise erased_meanwhile()
+        return Author(write.by, now, write.session_id, epoch, recorded)
 
 
 def _check_policy(write: Write, policy: MemorySettings) -> None:

@@ -25,6 +25,11 @@ def parse(text: str) -> Entries:
     return _tidy(_DELIMITER_LINE.split(text))
 
 
+def tidy_text(text: str) -> str:
+    """A file's text as the model is given it, and as it is written back."""
+    return DELIMITER.join(parse(text))
+
+
 def size(entries: Entries) -> int:
     return len(DELIMITER.join(entries))
 

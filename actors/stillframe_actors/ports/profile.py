@@ -1,9 +1,11 @@
 """What the actors need to know of a profile. The runtime finds it in a home."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, Protocol
 
+from ..values.memory_history import Author, StoredVersion
 from ..values.settings import Settings
 from ..values.snapshot import MEMORY, USER
 
@@ -17,14 +19,36 @@ def char_limit(settings: Settings, target: Target) -> int:
     return settings.memory.user_char_limit if target == "user" else settings.memory.memory_char_limit
 
 
+class MemoryHistory(Protocol):
+    """The versions of a profile's two memory texts. Failures are StoreError."""
+
+    async def check(self, author: Author) -> None:
+        """Raise MemoryWriteError if the profile's epoch is no longer the author's."""
+
+    async def record(self, target: Target, before: str, after: str, author: Author) -> None:
+        """Add a write that was just made. The caller still holds the lock."""
+
+    async def notice(self, target: Target, text: str, at: float, read: Callable[[], Awaitable[str]]) -> None:
+        """Add a text that was found, unless it is the latest version, or `read` no longer gives it."""
+
+    async def versions(self, target: Target) -> list[tuple[StoredVersion, str | None]]:
+        """Oldest first, each with the ID of the session that made it."""
+
+
 class MemoryBackend(Protocol):
-    """Where a profile's two memory texts live. Only the memory writer calls these methods."""
+    """Where a profile's two memory texts live. Only the memory writer and erasures call these methods."""
+
+    @property
+    def history(self) -> MemoryHistory: ...
 
     async def read(self, target: Target) -> str:
         """Empty if nothing was ever written; SourceError if unreadable. Never waits for a writer."""
 
-    async def update(self, target: Target, edit: Callable[[str], str | None]) -> None:
-        """Under a lock that other processes respect: read, call `edit`, and durably store what it returns, if any."""
+    async def update(self, target: Target, edit: Callable[[str], str | None], author: Author) -> None:
+        """Under a lock that other processes respect: read, call `edit`, and durably store what it returns, if any.
+
+        The author is checked, and the version recorded, under the same lock.
+        """
 
 
 class Profile(Hashable, Protocol):
@@ -41,7 +65,24 @@ class Profile(Hashable, Protocol):
 
     @property
     def revision(self) -> Hashable:
-        """Changes when the host overrides the configuration in code."""
+        """Changes when the host overrides the configuration in code, and when a look finds other saved settings."""
+
+    @property
+    def epoch(self) -> int:
+        """How often words were forgotten or the profile was deleted, as of the last look."""
+
+    @property
+    def behind(self) -> bool:
+        """Whether a look is known to be due. `Store.holds` finds that out on its way."""
+
+    async def look(self) -> int:
+        """Take in the saved settings and the epoch, which any process can change, and return the epoch.
+
+        If another process has raised it, the profile's sessions in RAM are emptied or erased first.
+        """
+
+    def available(self) -> AbstractAsyncContextManager[object]:
+        """Entering this waits while words are being forgotten."""
 
     def watched(self, settings: Settings) -> tuple[str, ...]:
         """The files whose change a turn must notice: the configuration, and memory if that is in files."""
@@ -50,7 +91,7 @@ class Profile(Hashable, Protocol):
 
     def memory(self, settings: Settings) -> MemoryBackend: ...
 
-    async def settings(self) -> Settings:
+    async def settings(self, look: bool = True) -> Settings:
         """The configuration as it stands now; the last good one, with a notice, if a file has been broken."""
 
     async def create(self) -> None:

@@ -249,6 +249,9 @@ class Store(Protocol):
     async def holds(self, lease: Lease) -> bool:
         """Whether nobody has claimed or deleted the session since."""
 
+    async def intact(self, lease: Lease) -> bool:
+        """Whether the session has neither been deleted nor had words erased since, whoever owns it now."""
+
     def show_running(self, lease: Lease, label: str) -> Promise[bool]:
         """Let other processes see that a turn runs, until `show_idle` or a commit ends it, or this process dies.
 
@@ -262,7 +265,10 @@ class Store(Protocol):
         """False, with nothing written, if the lease no longer holds or `unless_corrected` stops it."""
 
     async def log(self, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
-        """Keep the receipts of side branches. They are facts whoever owns the session, so no epoch is checked."""
+        """Keep the receipts of side branches. They are facts whoever owns the session, so no epoch is checked.
+
+        Unless the lease is `intact`, the text that they carry is left out.
+        """
 
     async def correct(self, lease: Lease, correction: Correction, most: int) -> bool:
         """Queue a correction if its turn is still running, and fewer than `most` wait."""

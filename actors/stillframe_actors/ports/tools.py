@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,7 @@ from ..values.settings import Settings
 from ..values.snapshot import TOOLS, Snapshot, ToolSpec
 from ..values.transcript import Image, Injection
 from .profile import Profile
-from .store import Setup
+from .store import Lease, Setup
 
 Deps = TypeVar("Deps")
 
@@ -40,6 +40,8 @@ class Invocation(Struct, frozen=True):
     snapshot: Snapshot
     result_chars: int  # a longer result is cut
     approved: bool = False  # an approval hook said yes, rather than nothing
+    lease: Lease | None = None  # under which the session's context was loaded
+    made_by: Literal["agent", "review"] = "agent"
 
 
 class ToolOutput(Struct, frozen=True):

@@ -4,6 +4,7 @@ A turn itself is in turn.py, and the order in which jobs run is in queue.py.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, assert_never
 
@@ -65,6 +66,10 @@ class SessionActor(Actor[SessionMessage | Report]):
         self._backoff = Backoff()
         self._keep_alive: KeepAlive | None = None
         self.renewed = 0.0  # when a ping last renewed the provider's cache
+        self._halted = False
+
+    def lifespan(self) -> AbstractAsyncContextManager[object]:
+        return self._ownership.profile.available()
 
     def receive(self, message: SessionMessage | Report, reply: Promise[Any]) -> None:
         ownership, queue = self._ownership, self._queue
@@ -106,7 +111,8 @@ class SessionActor(Actor[SessionMessage | Report]):
             case Watch():
                 self._watch(message, reply)
             case Cancel():
-                self.spawn(reply, _wind_down, [turn.interrupt() for turn in queue.turns[:1]])
+                self._halted |= message.everything
+                self.spawn(reply, _wind_down, [turn.interrupt() for turn in queue.turns[: None if self._halted else 1]])
             case CheckDrift():
                 self.spawn(reply, lifecycle.check_drift, ownership)
             case Fork():
@@ -143,7 +149,10 @@ class SessionActor(Actor[SessionMessage | Report]):
             self._queue.waiting.append(self._turn(send, reply))
 
     def _turn(self, send: Send, reply: Promise[Reply]) -> Turn:
-        return Turn(self._ownership, send, reply, self._backoff, self._reviewer.take_news)
+        turn = Turn(self._ownership, send, reply, self._backoff, self._reviewer.take_news)
+        if self._halted:
+            turn.interrupt()
+        return turn
 
     def _start_next(self) -> None:
         job = self._queue.next()

@@ -62,7 +62,7 @@ class Asker:
         self.receipts: list[Receipt] = []
         self.unsent: tuple[StoredMessage, ...] = ()  # ends with the user's message, until that is committed
         self.last: LastRequest | None = None
-        self._early: tuple[State, Promise[Sources]] | None = None
+        self._early: tuple[State, object, Promise[Sources]] | None = None
         self._exchange: TurnExchange | None = None  # of the request whose output is not yet committed
         self._unlogged: list[LoggedRequest] = []
 
@@ -87,13 +87,17 @@ class Asker:
 
     async def compare_early(self) -> None:
         """Start comparing the sources while the epoch is checked. Each waits for a thread, so they overlap."""
-        if known := self._ownership.mailbox.state:
-            self._early = known, await self._start_comparing(known)
+        if (known := self._ownership.mailbox.state) and (known.lease.durable or not self._peers.stores.durable):
+            self._early = known, self._ownership.profile.revision, await self._start_comparing(known, look=False)
 
     async def begin(self, state: State) -> None:
         """Take in the sources as they are, for a turn that now owns the session."""
         self.began, early, self._early = state, self._early, None
-        await self._take_sources(early[1] if early and early[0] is state else await self._start_comparing(state))
+        profile = self._ownership.profile
+        if early and early[0] is state and early[1] == profile.revision and not profile.behind:
+            await self._take_sources(early[2])
+        else:
+            await self._take_sources(await self._start_comparing(state))
 
     async def compare(self) -> None:
         """Take in the sources again, in mid-turn."""
@@ -105,8 +109,9 @@ class Asker:
         self.sources = await comparison.wait()
         self.stale = drift.changed_sources(self.state.context.snapshot.sources, self.sources.texts)
 
-    async def _start_comparing(self, state: State) -> Promise[Sources]:
-        return await self._peers.assembler(self._ownership.profile).post(Compare(state.setup, state.context.snapshot))
+    async def _start_comparing(self, state: State, look: bool = True) -> Promise[Sources]:
+        compare = Compare(state.setup, state.context.snapshot, look=look)
+        return await self._peers.assembler(self._ownership.profile).post(compare)
 
     async def leave_disk_if_asked(self) -> None:
         state = self.state

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..messages import Decision, FindRules, Sources
 from ..ports.hooks import Approval, Defer, ToolRequest, pass_on_if_real
-from ..ports.store import Setup
+from ..ports.store import Lease, Setup
 from ..ports.tools import External, Invocation, Tool, ToolContext, ToolOutput
 from ..values.context import Context
 from ..values.errors import ToolError
@@ -29,6 +29,7 @@ class ToolCalls:
     def __init__(
         self,
         ownership: Ownership,
+        lease: Lease,
         setup: Setup,
         context: Context,
         sources: Sources,
@@ -39,7 +40,7 @@ class ToolCalls:
     ) -> None:
         """With `only`, as in a review, every other tool is refused and no call can wait."""
         self._ownership, self._setup, self._context, self._sources = ownership, setup, context, sources
-        self._emit, self._position, self._only = emit, position, only
+        self._emit, self._position, self._only, self._lease = emit, position, only, lease
         self._tool_context = tool_context(ownership, setup, deps)
         self._hooks = ownership.peers.hooks["approve_tool"]
         # In characters: a quarter of the window at most, so that one result cannot fill it.
@@ -140,7 +141,8 @@ class ToolCalls:
         call, settings, profile = open_call.call, self._sources.settings, self._ownership.profile
         try:
             snapshot, tool = self._context.snapshot, self._find(open_call)
-            invocation = Invocation(self._tool_context, profile, settings, snapshot, self._limit, open_call.approved)
+            given = self._tool_context, profile, settings, snapshot, self._limit, open_call.approved, self._lease
+            invocation = Invocation(*given, made_by="review" if self._only else "agent")
             with anyio.move_on_after(settings.agent.tool_timeout):
                 return await tool.run(call.arguments, invocation)
             return ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)

@@ -20,6 +20,7 @@ _NOT_COPIED = "This call was not run: the conversation was forked while it waite
 async def fork(ownership: Ownership, message: Fork) -> None:
     """Copy what is committed. This claims nothing, so it works beside a turn in any process."""
     stores, target = ownership.peers.stores, SessionKey(ownership.key.profile, message.session_id)
+    epoch = await ownership.profile.look()
     for store in stores.all:
         if dump := await store.dump(ownership.key):
             break
@@ -27,7 +28,8 @@ async def fork(ownership: Ownership, message: Fork) -> None:
         raise ownership.not_found()
     copy = replace(_copy(dump, message.drop_turns, ownership.peers.clock.now()), parent=ownership.key.id)
     durable = store is stores.durable and (await ownership.profile.settings()).persist
-    if await stores.read(lambda store: store.setup(target)) or not await store_new(ownership, target, copy, durable):
+    taken = await stores.read(lambda store: store.setup(target))
+    if taken or not await store_new(ownership, target, copy, durable, epoch):
         raise UsageError(f"a session named {target.id!r} exists already; a fork needs a new ID")
 
 
@@ -66,4 +68,5 @@ def _renumbered(frame: Frame, generation: int, numbers: list[int]) -> Frame:
         for item in frame.withheld
     )
     frame = replace(frame, cut=cut, inherited=inherited, rewound=(), withheld=withheld)
-    return replace(frame, generation=generation, prefix_since=generation)
+    forgotten = generation if frame.forgotten == frame.generation else None
+    return replace(frame, generation=generation, prefix_since=generation, forgotten=forgotten)

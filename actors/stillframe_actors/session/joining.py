@@ -8,7 +8,7 @@ process has stopped showing that it is alive.
 import anyio
 
 from ..messages import Decision, Send
-from ..ports.store import Correction, Standing, TurnRecord
+from ..ports.store import Correction, Lease, Standing, TurnRecord
 from ..values.errors import TurnConflictError, UsageError
 from ..values.events import Reply
 from ..values.position import Ticket, answered_ticket
@@ -30,8 +30,13 @@ def label_of(ticket: Ticket) -> str:
 async def reply_or_own(ownership: Ownership, send: Send, ticket: Ticket) -> Reply | tuple[State, TurnRecord | None]:
     """The stored reply, or else the session, shown as running this turn, and the record of an attempt that failed."""
     label, offered_to, pause = label_of(ticket), None, FIRST_POLL_SECONDS
+    queued_under: Lease | None = None
+    if not (known := ownership.mailbox.state) or not known.lease.durable:
+        await ownership.profile.look()
     while True:
         standing = await ownership.standing(ticket.id)
+        if queued_under and not await ownership.store(queued_under).intact(queued_under):
+            raise ownership.superseded()  # the correction may hold what was erased, so it is not sent as a turn
         if record := standing.record:
             _check_record(send, ticket, standing, record)
             if not standing.unfinished:
@@ -52,7 +57,7 @@ async def reply_or_own(ownership: Ownership, send: Send, ticket: Ticket) -> Repl
                 assert isinstance(send.input, UserMessage)
                 correction = Correction(standing.running, ticket, send.input)
                 if await store.correct(standing.lease, correction, ownership.peers.limits.queued_turns):
-                    offered_to = standing.running
+                    offered_to, queued_under = standing.running, standing.lease
             await anyio.sleep(pause)
             pause = min(pause * 1.5, POLL_SECONDS)
 

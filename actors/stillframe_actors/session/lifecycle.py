@@ -10,7 +10,7 @@ from ..messages import Assemble, Compare, Open
 from ..ports.store import Change, Dump, Head, Lease, SessionKey, Setup
 from ..values import drift
 from ..values.context import Frame
-from ..values.errors import UsageError
+from ..values.errors import OverloadedError, UsageError
 from ..values.files import check_readable
 from ..values.transcript import StoredMessage, UserMessage, as_history, title_of
 from .ownership import Ownership
@@ -52,6 +52,7 @@ async def _check_begins_with(ownership: Ownership, history: tuple[StoredMessage,
 async def _stored_setup(ownership: Ownership) -> Setup | None:
     if state := await ownership.still_owned():
         return state.setup
+    await ownership.profile.look()
     return await ownership.peers.stores.read(lambda store: store.setup(ownership.key))
 
 
@@ -62,34 +63,42 @@ async def _change_setup(ownership: Ownership, setup: Setup) -> None:
 
 async def _create(ownership: Ownership, message: Open) -> bool:
     peers, setup, history = ownership.peers, message.setup, message.history
-    snapshot, sources = await peers.assembler(ownership.profile).ask(Assemble(setup))
+    epoch = ownership.profile.epoch
+    snapshot, sources = await peers.assembler(ownership.profile).ask(Assemble(setup, look=False))
     for said in history:
         if isinstance(said, UserMessage):
             check_readable(said, snapshot.model)
     now = peers.clock.now()
     frames, snapshots = [Frame(0, snapshot.digest, now, "start")], {snapshot.digest: snapshot}
     dump = Dump(now, now, setup, Head().then(history), frames, snapshots, list(history), title=title_of(history))
-    lease = await store_new(ownership, ownership.key, dump, sources.settings.persist and not setup.transient)
+    lease = await store_new(ownership, ownership.key, dump, sources.settings.persist and not setup.transient, epoch)
     if lease:
         ownership.mailbox.tell(Created(State(lease, lease, setup, dump.head, dump.position, dump.context())))
     return lease is not None
 
 
-async def store_new(ownership: Ownership, key: SessionKey, dump: Dump, durable: bool) -> Lease | None:
-    """Add a session of this profile to one of the stores. None if its ID is taken there."""
+async def store_new(ownership: Ownership, key: SessionKey, dump: Dump, durable: bool, epoch: int) -> Lease | None:
+    """Add a session of this profile to one of the stores. None if its ID is taken there.
+
+    `epoch` is the profile's from before its content was read. If that has risen, it may hold what was erased.
+    """
     await anyio.lowlevel.checkpoint_if_cancelled()
     with anyio.CancelScope(shield=True):  # or it could land after the profile's deletion had stopped this actor
         if durable:
             await ownership.profile.create()
-        lease = await ownership.peers.stores.choose(durable).create(key, dump)
-    return lease  # noqa: RET504 (mypy takes a cancel scope for one that may swallow an error)
+        store = ownership.peers.stores.choose(durable)
+        if (lease := await store.create(key, dump)) and await ownership.profile.look() != epoch:
+            await store.erase(key.profile, key.id)
+            raise OverloadedError("another runtime was erasing from this profile, so no session was made; try again")
+    return lease
 
 
 async def check_drift(ownership: Ownership) -> list[drift.Drift]:
+    await ownership.profile.look()
     stored = await ownership.peers.stores.read(lambda store: store.peek(ownership.key))
     if stored is None:
         raise ownership.not_found()
-    compare = Compare(stored.setup, stored.snapshot, exact=True)
+    compare = Compare(stored.setup, stored.snapshot, exact=True, look=False)
     sources = await ownership.peers.assembler(ownership.profile).ask(compare)
     return drift.describe(stored.snapshot.sources, sources.texts, stored.context().told)
 

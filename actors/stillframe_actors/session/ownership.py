@@ -57,6 +57,8 @@ class Ownership:
     async def still_owned(self) -> State | None:
         """The state in RAM, if no other runtime has claimed the session since it was loaded."""
         known = self.mailbox.state
+        if known and not known.lease.durable:  # no other process can take its lease, so an erasure shows only here
+            await self.profile.look()
         if known is None or not await self.store(known.lease).holds(known.lease):
             return None
         state = self.mailbox.state  # a turn may have committed meanwhile
@@ -74,6 +76,7 @@ class Ownership:
 
         It cannot be cancelled, so that a turn which it shows as running is always known to its caller.
         """
+        await self.profile.look()
         if known := self.mailbox.state:
             self.mailbox.tell(Lost(known.lease))
         with anyio.CancelScope(shield=True):

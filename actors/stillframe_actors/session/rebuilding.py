@@ -64,7 +64,7 @@ def _next_frame(context: Context, rebuild: Rebuild, now: float) -> Frame:
         frame = replace(frame, withheld=old.withheld + rebuild.withheld, prefix_since=frame.generation)
         if same_prefix and all(item.kind == "content" and item.past >= context.end for item in rebuild.withheld):
             return frame  # only the end changes, so what comes before it is still read from the cache
-    elif same_prefix and not context.told:
+    elif same_prefix and not context.told and old.forgotten != old.generation:
         return frame  # nothing changed, so the kept messages stay as they were sent and the provider's cache stays warm
     return replace(
         frame,

@@ -100,7 +100,7 @@ class _Review(TurnLoop):
         self._sources = await ownership.peers.assembler(ownership.profile).ask(Compare(view.setup, context.snapshot))
         settings = self._sources.settings
         allowed = reviews_allowed(settings, view.setup) and not forced_rebuild(context, settings)
-        allowed &= context.snapshot.model.takes_tools
+        allowed &= context.snapshot.model.takes_tools and await ownership.store(view.lease).intact(view.lease)
         if not allowed or not context.snapshot.has_memory or self._requests >= MAX_REQUESTS:
             self.position = Position()
             return None
@@ -115,8 +115,10 @@ class _Review(TurnLoop):
         self.position, self._prompt = position, self._prompt.then(*messages)
 
     def tools(self) -> ToolCalls:
-        setup, context = self._view.setup, self._prompt.context
-        return ToolCalls(self._ownership, setup, context, self._sources, None, self._emit, self.position, only="memory")
+        view, context = self._view, self._prompt.context
+        return ToolCalls(
+            self._ownership, view.lease, view.setup, context, self._sources, None, self._emit, self.position, "memory"
+        )
 
     def call_ids(self) -> set[str]:
         own = (message for message in self._prompt.extra if isinstance(message, AssistantMessage))

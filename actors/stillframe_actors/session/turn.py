@@ -274,9 +274,9 @@ class Turn(TurnLoop):
             await self.save(idle, *messages)
 
     def tools(self) -> ToolCalls:
-        state = self._asker.state
+        state, sources, deps = self._asker.state, self._asker.sources, self._send.deps
         return ToolCalls(
-            self._ownership, state.setup, state.context, self._asker.sources, self._send.deps, self._emit, self.position
+            self._ownership, state.lease, state.setup, state.context, sources, deps, self._emit, self.position
         )
 
     def call_ids(self) -> set[str]:

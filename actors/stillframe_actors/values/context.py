@@ -37,6 +37,7 @@ Trigger = Literal[
     "endpoint",
     "memory_off",
     "rewind",
+    "forget",
 ]
 Ranges = tuple[tuple[int, int], ...]  # of message numbers, in order, each from its first to just past its last
 
@@ -57,6 +58,7 @@ class Frame(Struct, frozen=True):
     prefix_since: int = 0  # the earliest generation that had this very prefix
     rewound: Ranges = ()  # messages from `cut` on that are no longer part of the conversation
     withheld: tuple[Withheld, ...] = ()  # what a provider has refused
+    forgotten: int | None = None  # the latest generation during which words were erased from the session
 
     def number(self, index: int) -> int:
         """The number of the message that comes `index` places after the cut, rewound ones not counted."""

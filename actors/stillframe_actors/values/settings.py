@@ -128,6 +128,7 @@ class ContextSettings(Struct, frozen=True):
 class SessionSettings(Struct, frozen=True):
     persist: bool | None = None
     store: str | None = None
+    retention_days: Size | None = None
 
     def __repr__(self) -> str:  # a database URL can hold a password
         return f"SessionSettings(persist={self.persist!r})"

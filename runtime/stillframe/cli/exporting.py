@@ -1,15 +1,8 @@
 """Exports: a line of JSON for each session, so that only one is in memory at a time."""
 
-import secrets
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from functools import partial
-from os import open as open_descriptor
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-import aiofiles
-import aiofiles.os
-import anyio
 import click
 import msgspec
 
@@ -17,9 +10,14 @@ from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.text import clean
 from stillframe_actors.values.transcript import as_history
 
+from ..exporting import to_file
 from ..runtime import Runtime, system_of
 from .common import Place, printable_json
-from .homes import stored_sessions
+from .homes import confirm, run_in_home, stored_sessions
+
+output_option = click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output."
+)
 
 
 async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIterator[bytes]:
@@ -39,23 +37,18 @@ async def lines(runtime: Runtime, place: Place, ids: tuple[str, ...]) -> AsyncIt
         yield printable_json(msgspec.json.encode(record))
 
 
-async def to_terminal(records: AsyncIterator[bytes]) -> None:
+def write(place: Place, make: Callable[[Runtime], AsyncIterator[bytes]], output: Path | None, yes: bool) -> int | None:
+    """Write the lines to a file and return how many, or with no file, print them."""
+    if output is None:
+        return run_in_home(place, lambda runtime: _to_terminal(make(runtime)))
+    if output.exists():
+        if not output.is_file():
+            raise UsageError(f"--output: {output} is not a regular file")
+        confirm(f"Replace {output}?", yes)
+    target = output.resolve()
+    return run_in_home(place, lambda runtime: to_file(make(runtime), target, "--output"))
+
+
+async def _to_terminal(records: AsyncIterator[bytes]) -> None:
     async for line in records:
-        click.echo(line)
-
-
-async def to_file(records: AsyncIterator[bytes], path: Path) -> int:
-    """Only its owner can read the file, and an older one stays until the new one is whole."""
-    draft, written = path.with_name(f".export-{secrets.token_hex(4)}.tmp"), 0
-    try:
-        async with aiofiles.open(draft, "xb", opener=partial(open_descriptor, mode=0o600)) as file:
-            async for line in records:
-                await file.write(line + b"\n")
-                written += 1
-        await aiofiles.os.replace(draft, path)
-    except OSError as error:
-        raise UsageError(f"--output: {path} cannot be written: {error.strerror}") from error
-    finally:
-        with suppress(OSError), anyio.CancelScope(shield=True):
-            await aiofiles.os.remove(draft)
-    return written
+        click.echo(printable_json(line))

@@ -1,4 +1,4 @@
-"""`stillframe sessions`. Only `delete` and `copy` change anything, and none of them claims a session."""
+"""`stillframe sessions`. None of these commands claims a session."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,7 @@ from stillframe_actors.provider.dialects import encode
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.transcript import Message, as_history
 
-from .. import arguments
+from .. import arguments, retention
 from ..runtime import Runtime, system_of
 from . import copy, exporting, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
@@ -23,7 +23,7 @@ from .output import count, note, one_line, say, table, when
 @home_option
 @profile_option
 def command(**inherited: object) -> None:
-    """List, show, explain, export, delete or copy stored sessions."""
+    """List, show, explain, export, delete, prune or copy stored sessions."""
 
 
 command.add_command(copy.command, "copy")
@@ -80,23 +80,35 @@ def explain(id: str, request: int | None, home: Path | None, profile: str | None
 
 @command.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@exporting.output_option
 @home_option
 @profile_option
 @yes_option
 def export(ids: tuple[str, ...], output: Path | None, home: Path | None, profile: str | None, yes: bool) -> None:
     """Write sessions as JSON Lines, with their messages and receipts. With no ID, all of the profile's."""
     place = find(home, profile)
-    if output is None:
-        run_in_home(place, lambda runtime: exporting.to_terminal(exporting.lines(runtime, place, ids)))
-        return
-    if output.exists():
-        if not output.is_file():
-            raise UsageError(f"--output: {output} is not a regular file")
-        confirm(f"Replace {output}?", yes)
-    target = output.resolve()
-    written = run_in_home(place, lambda runtime: exporting.to_file(exporting.lines(runtime, place, ids), target))
-    say(f"Wrote {count(written, 'session')} to {output}")
+    written = exporting.write(place, lambda runtime: exporting.lines(runtime, place, ids), output, yes)
+    if written is not None:
+        say(f"Wrote {count(written, 'session')} to {output}")
+
+
+@command.command()
+@click.option("--days", type=click.IntRange(1, 2**31), help="Default: the profile's sessions.retention_days.")
+@home_option
+@profile_option
+@yes_option
+def prune(days: int | None, home: Path | None, profile: str | None, yes: bool) -> None:
+    """Erase the sessions that have been idle for longer than some days."""
+    place = find(home, profile)
+
+    async def erase(runtime: Runtime, dry_run: bool) -> list[str]:
+        system = system_of(runtime)
+        return await retention.prune_profile(system.profiles, place.profile, system.peers.clock.now(), days, dry_run)
+
+    if found := run_in_home(place, lambda runtime: erase(runtime, dry_run=True)):
+        confirm(f"Erase {count(len(found), 'idle session')}?", yes)
+        found = run_in_home(place, lambda runtime: erase(runtime, dry_run=False))
+    say(f"Erased {count(len(found), 'session')}")
 
 
 @command.command()

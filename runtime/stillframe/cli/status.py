@@ -75,7 +75,7 @@ def command(home: Path | None, profile: str | None, cwd: str | None, as_json: bo
 
 async def _gather(place: Place, choice: Choice, setup: Setup, hermes: list[Notice], runtime: Runtime) -> Status:
     system = system_of(runtime)
-    snapshot, sources = await system.assemblers(system.profiles[place.profile]).ask(Assemble(setup))
+    snapshot, sources = await system.assemblers(system.profiles[place.profile]).ask(Assemble(setup, sent=False))
     settings, texts = sources.settings, snapshot.sources
     return Status(
         home=clean(str(place.home)),

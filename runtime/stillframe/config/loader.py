@@ -40,14 +40,14 @@ class ConfigLoader:
         self._last_good: dict[Path, str] = {}
         self._build = lru_cache(maxsize=1024)(self._parse)  # most profiles have no files of their own
 
-    def load(self, folders: tuple[Path, ...], override: Overlay | None) -> Settings:
+    def load(self, folders: tuple[Path, ...], *overrides: Overlay | None) -> Settings:
         """Blocks. A file that breaks after it was loaded once gives its last good text and a notice, never defaults."""
         paths = [folder / name for folder in folders for name in FILES]
         broken: dict[Path, Notice] = {}
         while True:
             try:
                 texts = {path: self._last_good[path] if path in broken else self._read(path) for path in paths}
-                settings = self._build(tuple((p, text) for p, text in texts.items() if text is not None), override)
+                settings = self._build(tuple((p, text) for p, text in texts.items() if text is not None), overrides)
                 break
             except (SourceError, ConfigError) as error:  # a file that is not to blame keeps its current text
                 blamed = next((path for path in paths if str(error).startswith(str(path))), None)
@@ -70,7 +70,7 @@ class ConfigLoader:
             raise ConfigError(f"{path} has become empty (delete it to go back to the defaults)")
         return text
 
-    def _parse(self, texts: tuple[tuple[Path, str], ...], override: Overlay | None) -> Settings:
+    def _parse(self, texts: tuple[tuple[Path, str], ...], overrides: tuple[Overlay | None, ...]) -> Settings:
         variables: dict[str, str] = {}
         layers = []
         for path, text in texts:
@@ -78,7 +78,7 @@ class ConfigLoader:
                 variables |= _parse_env(text, path)
             else:
                 layers.append(Layer(str(path), parse_yaml(text, path)))
-        layers += [overlay.layer for overlay in (*self._overlays, override) if overlay]
+        layers += [overlay.layer for overlay in (*self._overlays, *overrides) if overlay]
         environment = {**os.environ, **variables}
 
         def overlaid(more: list[Layer]) -> Settings:
@@ -88,7 +88,14 @@ class ConfigLoader:
 
     def check(self, override: Overlay) -> None:
         """Raise ConfigError now for an overlay that every later load would fail on."""
-        self._parse((), override)
+        self._parse((), (override,))
+
+    def check_in(self, folders: tuple[Path, ...], override: Overlay) -> Settings:
+        """Like `check`, above these folders' files, so that their variables count. Blocks."""
+        self.load(folders)
+        paths = [folder / name for folder in folders for name in FILES]
+        texts = tuple((path, self._last_good[path]) for path in paths if path in self._last_good)
+        return self._parse(texts, (override,))
 
     def forget(self, folder: Path) -> None:
         for name in FILES:

@@ -11,6 +11,7 @@ from stillframe_actors.ports.store import SessionKey
 from stillframe_actors.values.errors import SourceError, StoreError
 
 from ..home import list_profiles, profile_folder, profile_key
+from . import states, versions
 from .backends import open_store
 from .profiles import ProfileStore
 from .sql import SqlStore
@@ -37,6 +38,7 @@ async def copy_home(home: Path, source: str | None, url: str) -> Copied:
                 if name is not None:
                     await profiles.add_name(profile, name)
                 await _copy_memory(profile_folder(home, name) / "memories", profiles, profile, files, report)
+                await _copy_records(old, new, profile)
     finally:
         await files.close(5)
     return report
@@ -57,6 +59,15 @@ async def _copy_session(old: SqlStore, new: SqlStore, key: SessionKey, profile: 
         report.already_there += 1
     else:
         report.not_copied.append(f"{name}: PostgreSQL has one with this ID that lacks some of its messages")
+
+
+async def _copy_records(old: SqlStore, new: SqlStore, profile: str) -> None:
+    """The saved settings and the versions of memory. Like the rest, they do not replace what is there."""
+    if (config := (await old.profile_state(profile)).config) and not (await new.profile_state(profile)).config:
+        await new.change(profile, states.save_config, profile, lambda there: there or config)
+    for target in MEMORY_FILES:
+        if history := await old.query(versions.versions, profile, target):
+            await new.change(profile, versions.seed, profile, target, history)
 
 
 async def _copy_memory(folder: Path, profiles: ProfileStore, profile: str, files: Workers, report: Copied) -> None:

@@ -19,6 +19,7 @@ from stillframe_actors.values.text import digest
 from . import reads
 from .engine import Sql
 from .rows import BY_KEY, CORRECTION, ROWS_PER_STATEMENT, TURN, digests, marks, values
+from .states import CHANGES_OF
 
 ALIVE_SECONDS = 4
 RENEW_SECONDS = 1
@@ -58,10 +59,12 @@ def _if_alive(label: str | None, runner: str) -> str | None:
     return label
 
 
-def holding(sql: Sql, leases: Sequence[Lease]) -> list[bool]:
+def holding(sql: Sql, leases: Sequence[Lease]) -> list[tuple[str, int] | None]:
+    """For each lease that holds: the digest of its profile, and that profile's count of changes."""
     rows = [lease.row for lease in leases]
-    held = set(sql(f"SELECT row_id, owner_epoch FROM sessions WHERE row_id IN ({marks(rows)})", rows))
-    return [(lease.row, lease.epoch) in held for lease in leases]
+    select = f"SELECT row_id, owner_epoch, {CHANGES_OF} FROM sessions s WHERE row_id IN ({marks(rows)})"
+    held = {(row, epoch): (profile, changes) for row, epoch, profile, changes in sql(select, rows)}
+    return [held.get((lease.row, lease.epoch)) for lease in leases]
 
 
 def claim(sql: Sql, key: SessionKey, label: str | None, unless_running: bool, durable: bool) -> Resumed | None:

@@ -43,7 +43,7 @@ ALTER TABLE sessions
     ADD listed integer NOT NULL DEFAULT 1, ADD parent bigint, ADD forked_at integer,
     ADD requests integer NOT NULL DEFAULT 0, ADD corrections integer NOT NULL DEFAULT 0,
     ADD revision integer NOT NULL DEFAULT 0, ADD running text NOT NULL DEFAULT '', ADD runner text NOT NULL DEFAULT '',
-    ADD alive_until float8 NOT NULL DEFAULT 0;
+    ADD alive_until float8 NOT NULL DEFAULT 0, ADD fenced bigint NOT NULL DEFAULT 0;
 CREATE INDEX sessions_by_time ON sessions (profile, listed, updated, id);
 ALTER TABLE messages ADD place integer;
 CREATE INDEX messages_by_place ON messages (session, place);
@@ -61,8 +61,13 @@ CREATE TABLE ledger (
 );
 CREATE INDEX ledger_by_time ON ledger USING brin (at) WITH (autosummarize = on);
 CREATE TABLE ledger_names (owner text COLLATE "C" PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE configs (profile text PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE versions (
+    profile text, target text, number bigint, author bigint, body bytea NOT NULL, PRIMARY KEY (profile, target, number)
+);
 CREATE TABLE profile_states (
-    profile text PRIMARY KEY, epoch bigint NOT NULL DEFAULT 0, sessions bigint NOT NULL DEFAULT 0
+    profile text PRIMARY KEY, epoch bigint NOT NULL DEFAULT 0, sessions bigint NOT NULL DEFAULT 0,
+    changes bigint NOT NULL DEFAULT 0, erased bigint NOT NULL DEFAULT 0
 )
 """
 

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stillframe_actors.kernel import Batcher, Workers
-from stillframe_actors.ports.profile import MEMORY_FILES, Target
+from stillframe_actors.ports.profile import MEMORY_FILES, MemoryHistory, Target
 from stillframe_actors.values.errors import SourceError, StoreError
+from stillframe_actors.values.memory_history import Author, erased_meanwhile
 
+from . import states, versions
 from .engine import Engine, Sql
 from .rows import marks
 
@@ -36,16 +38,20 @@ class ProfileStore:
         except StoreError as error:
             raise SourceError(f"{MEMORY_FILES[target]} cannot be read from {error}") from error
 
-    async def update(self, profile: str, target: Target, edit: Edit) -> None:
+    async def update(self, profile: str, target: Target, edit: Edit, author: Author) -> None:
         def update(sql: Sql) -> None:
             [(body,)] = sql(  # makes the row if need be, locks it and reads it
                 "INSERT INTO memories VALUES (?, ?, '') ON CONFLICT (profile, target) "
                 "DO UPDATE SET content = memories.content RETURNING content",
                 (profile, target),
             )
+            if author.epoch not in (None, states.lock(sql, profile)):
+                raise erased_meanwhile()
             if (text := edit(body.decode())) is not None:
                 row = (text.encode(), profile, target)
                 sql("UPDATE memories SET content = ? WHERE profile = ? AND target = ?", row)
+                if author.recorded:
+                    versions.record(sql, profile, target, body.decode(), text, author)
 
         await self._write(update)
 
@@ -87,9 +93,10 @@ class DatabaseMemory:
 
     store: ProfileStore
     profile: str
+    history: MemoryHistory
 
     async def read(self, target: Target) -> str:
         return await self.store.read(self.profile, target)
 
-    async def update(self, target: Target, edit: Edit) -> None:
-        await self.store.update(self.profile, target, edit)
+    async def update(self, target: Target, edit: Edit, author: Author) -> None:
+        await self.store.update(self.profile, target, edit, author)

@@ -177,8 +177,11 @@ def _whole_requests(sql: Sql, row: int) -> list[LoggedRequest]:
     return found
 
 
-def keys(sql: Sql) -> list[SessionKey]:
-    return [KEY.decode(body) for (body,) in sql("SELECT body FROM names ORDER BY session", ())]
+def keys(sql: Sql, profile: str | None = None) -> list[SessionKey]:
+    """Those of one profile or of all, unlisted sessions included."""
+    where, parameters = ("", []) if profile is None else ("WHERE profile = ?", [digest(profile)])
+    rows = sql(f"SELECT {_NAME_OF} FROM sessions s {where} ORDER BY row_id", parameters)
+    return [KEY.decode(body) for (body,) in rows]
 
 
 def lengths(sql: Sql, profile: str) -> dict[int, tuple[int, int]]:

@@ -69,6 +69,11 @@ class Search:
         found: Found = await self._read(reads.messages_at, places) if places else {}
         return await self._thread.run(lambda: [_hit(*found[place], words) for place in places if place in found])
 
+    def drop(self, profile: str) -> None:
+        """Free a profile's index now. One that is in use sees at its next search that the sessions were changed."""
+        if (index := self._indexes.get(profile)) and not index.users:
+            self._thread.start(self._indexes.pop(profile).clear, lambda _: None)
+
     async def _catch_up(self, index: "_Index", profile: str) -> None:
         missing = await self._thread.run(index.missing, await self._read(reads.lengths, profile) or {})
         while step := list(islice(missing, MESSAGES_PER_STEP)):

@@ -31,7 +31,7 @@ from stillframe_actors.values.errors import StoreError
 from stillframe_actors.values.snapshot import Snapshot
 from stillframe_actors.values.transcript import Message
 
-from . import leases, reads, writes
+from . import leases, reads, states, writes
 from .engine import Engine, Mode, Sql
 from .leases import Mark
 from .ledger import SqlLedger
@@ -61,13 +61,20 @@ class SqlStore:
         self._writer = Workers("store-writer", 1)
         self._readers = Workers("store-reader", READERS) if engine.durable else self._writer
         self._writes: Batcher[_Write, Any] = Batcher(self._writer, self._write_all)
-        self._checks: Batcher[Lease, bool] = Batcher(self._readers, self._check_all)
+        self._checks: Batcher[Lease, tuple[str, int] | None] = Batcher(self._readers, self._check_all)
+        self._looks: Batcher[str, states.Stored] = Batcher(self._readers, self._look_at_all)
+        self.on_changes: Callable[[str, int], None] | None = None  # is told a profile's digest and count of changes
         self._erasures: Batcher[list[int], int] = Batcher(self._writer, self._erase_all)
         self._running: dict[Lease, str] = {}  # the label of each turn that this store shows as running
         self._turn_began: anyio.Event | None = None
         self._unscrubbed = False
         self._search = Search(partial(self._read, "statement"))
         self.ledger = SqlLedger(self._read, lambda write: self._writes.post(_Other((), write)), engine.durable)
+
+    @property
+    def in_use(self) -> bool:
+        """Whether anything was ever stored. For a file, this blocks."""
+        return self._engine.exists()
 
     async def open(self) -> None:
         """Refuse now a database that cannot be used. One that does not exist yet is made by the first write."""
@@ -104,7 +111,32 @@ class SqlStore:
         return self._shared(resumed)
 
     async def holds(self, lease: Lease) -> bool:
-        return await self._checks.submit(lease)
+        if (profile := await self._checks.submit(lease)) and self.on_changes:
+            self.on_changes(*profile)
+        return profile is not None
+
+    async def intact(self, lease: Lease) -> bool:
+        return bool(await self._read("statement", states.intact, lease))
+
+    async def profile_state(self, profile: str) -> states.Stored:
+        if not self._durable and not self._engine.exists():  # known without a thread
+            return states.Stored()
+        return await self._looks.submit(profile)
+
+    async def query(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """Run statements in one consistent read. None if there is no database yet."""
+        return await self._read("snapshot", query, *args, **kwargs)
+
+    async def change(
+        self, profile: str, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run statements on one profile as part of the next commit."""
+        return await self._write(SessionKey(profile, ""), query, *args, **kwargs)
+
+    async def scrub(self, profile: str) -> None:
+        """Remove what is left of a profile's overwritten records, in the database's files and the search index."""
+        self._search.drop(profile)
+        await self._erasures.submit([])
 
     def show_running(self, lease: Lease, label: str) -> Promise[bool]:
         if self._durable and self._running.get(lease) != label:  # no other process can see a session in RAM
@@ -168,8 +200,8 @@ class SqlStore:
     async def sessions(self, profile: str, limit: int | None, after: tuple[float, str] | None) -> Page[SessionInfo]:
         return await self._read("snapshot", reads.sessions, profile, limit, after, self._durable) or Page([], 0)
 
-    async def keys(self) -> list[SessionKey]:
-        return await self._read("statement", reads.keys) or []
+    async def keys(self, profile: str | None = None) -> list[SessionKey]:
+        return await self._read("statement", reads.keys, profile) or []
 
     async def search(self, profile: str, query: str, limit: int) -> list[SearchHit]:
         return await self._search.find(profile, query, limit)
@@ -246,8 +278,13 @@ class SqlStore:
         except StoreError as error:
             return error
 
-    def _check_all(self, batch: list[Lease]) -> list[bool]:
+    def _check_all(self, batch: list[Lease]) -> list[tuple[str, int] | None]:
         return self._engine.run("statement", lambda sql: leases.holding(sql, batch))
+
+    def _look_at_all(self, batch: list[str]) -> list[states.Stored]:
+        if not self._engine.exists():
+            return [states.Stored()] * len(batch)
+        return self._engine.run("statement", partial(self._decoding, lambda sql: states.read_all(sql, batch)))
 
     def _erase_all(self, batch: list[list[int]]) -> list[int]:
         rows, erased = list(chain.from_iterable(batch)), set()

@@ -89,6 +89,8 @@ _RECORDS_SINCE_2 = (
     Records("corrections", "session INTEGER, number INTEGER"),
     Records("unsent", "session INTEGER, digest TEXT", again="ignore"),
     Records("ledger_names", "owner TEXT", again="ignore"),
+    Records("configs", "profile TEXT", again="replace"),
+    Records("versions", "profile TEXT, target TEXT, number INTEGER", "author INTEGER"),
 )
 _RECORDS = _RECORDS_SINCE_1 + _RECORDS_SINCE_2
 
@@ -102,6 +104,7 @@ _SESSION_COLUMNS_SINCE_2 = (
     "running TEXT NOT NULL DEFAULT ''",
     "runner TEXT NOT NULL DEFAULT ''",
     "alive_until REAL NOT NULL DEFAULT 0",
+    "fenced INTEGER NOT NULL DEFAULT 0",
 )
 _SESSIONS = f"""CREATE TABLE sessions (
     row_id INTEGER PRIMARY KEY AUTOINCREMENT, profile TEXT NOT NULL, id TEXT NOT NULL, owner_epoch INTEGER NOT NULL,
@@ -110,7 +113,8 @@ _SESSIONS = f"""CREATE TABLE sessions (
 )"""
 _TABLES_SINCE_2 = (  # they hold no text, so they need no slots
     """CREATE TABLE profile_states (
-        profile TEXT PRIMARY KEY, epoch INTEGER NOT NULL DEFAULT 0, sessions INTEGER NOT NULL DEFAULT 0
+        profile TEXT PRIMARY KEY, epoch INTEGER NOT NULL DEFAULT 0, sessions INTEGER NOT NULL DEFAULT 0,
+        changes INTEGER NOT NULL DEFAULT 0, erased INTEGER NOT NULL DEFAULT 0
     ) WITHOUT ROWID""",
     """CREATE TABLE ledger (
         profile TEXT, at REAL, id INTEGER, agent TEXT, model TEXT, purpose TEXT, cause TEXT, requests INTEGER,

@@ -58,8 +58,8 @@ def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None
     [(row,)] = inserted
     count_sessions(sql, profile, listed)
     sql("INSERT INTO names (session, body) VALUES (?, ?)", (row, encode(key)))
-    _insert_frames(sql, [(row, frame, dump.snapshots[frame.digest]) for frame in dump.frames])
-    insert(sql, _MESSAGES, list(_message_rows(row, 0, 0, dump.messages, dump.rewound)))
+    insert_frames(sql, [(row, frame, dump.snapshots[frame.digest]) for frame in dump.frames])
+    insert(sql, _MESSAGES, list(message_rows(row, 0, 0, dump.messages, dump.rewound)))
     insert_requests(sql, [(row, number, request) for number, request in enumerate(dump.requests)])
     insert_turns(sql, [(row, turn) for turn in dump.turns])
     _overwrite(sql, "setups", [(row, dump.setup)])
@@ -100,10 +100,10 @@ def commit_all(sql: Sql, commits: Sequence[Commit]) -> list[bool]:
         if change.taken:
             sql("DELETE FROM corrections WHERE session = ?", (row,))
         place = change.head.entries - sum(map(count_entries, change.messages))
-        messages += _message_rows(row, commit.first, place, change.messages)
+        messages += message_rows(row, commit.first, place, change.messages)
         first = logged[row, commit.lease.epoch] - len(change.requests)
         requests += [(row, number, request) for number, request in enumerate(change.requests, first)]
-    _insert_frames(sql, [(row, *change.rebuild) for row, change in changes if change.rebuild])
+    insert_frames(sql, [(row, *change.rebuild) for row, change in changes if change.rebuild])
     insert(sql, _MESSAGES, messages)
     insert_requests(sql, requests)
     insert_turns(sql, [(row, turn) for row, change in changes for turn in change.turns])
@@ -120,7 +120,7 @@ def _fence_row(commit: Commit) -> tuple[object, ...]:
     return lease.row, lease.epoch, commit.at, encode(change.head), len(change.requests), int(change.ends_turn), queued
 
 
-def _message_rows(
+def message_rows(
     row: int, first: int, place: int, messages: Iterable[StoredMessage], rewound: Ranges = ()
 ) -> Iterator[tuple[int, int, int | None, bytes]]:
     """A message's place is the index of its first entry in `history()`. One that was rewound has none."""
@@ -155,7 +155,7 @@ def insert_requests(sql: Sql, requests: Iterable[tuple[int, int, LoggedRequest]]
     insert(sql, "requests (session, number, unsent, body)", rows)
 
 
-def _insert_frames(sql: Sql, frames: Sequence[tuple[int, Frame, Snapshot]]) -> None:
+def insert_frames(sql: Sql, frames: Sequence[tuple[int, Frame, Snapshot]]) -> None:
     if not frames:
         return
     sql(f"{{SELECT pg_advisory_xact_lock_shared({_SNAPSHOTS_LOCK})}}", ())
@@ -181,9 +181,16 @@ def _insert_frames(sql: Sql, frames: Sequence[tuple[int, Frame, Snapshot]]) -> N
 
 def log(sql: Sql, lease: Lease, requests: Sequence[LoggedRequest]) -> None:
     """Add receipts to a session, unless it has been deleted."""
-    update = "UPDATE sessions SET requests = requests + ? WHERE row_id = ? RETURNING requests"
-    for (total,) in sql(update, (len(requests), lease.row)):
+    update = "UPDATE sessions SET requests = requests + ? WHERE row_id = ? RETURNING requests, fenced"
+    for total, fenced in sql(update, (len(requests), lease.row)):
+        if lease.epoch < fenced:  # words may have been forgotten since, and an error can quote them too
+            requests = list(map(_without_text, requests))
         insert_requests(sql, [(lease.row, n, request) for n, request in enumerate(requests, total - len(requests))])
+
+
+def _without_text(request: LoggedRequest) -> LoggedRequest:
+    error = request.receipt.error and "the cause was not kept, since words were being forgotten"
+    return LoggedRequest(replace(request.receipt, error=error), replace(request.sent, extra=()))
 
 
 def to_erase(sql: Sql, profile: str, session_id: str | None) -> list[int]:
@@ -201,8 +208,13 @@ def erase(sql: Sql, rows: Sequence[int]) -> set[int]:
     erased = sql(f"DELETE FROM sessions WHERE row_id {among} RETURNING row_id, profile, listed", rows)
     for profile in sorted({profile for _, profile, _ in erased}):
         count_sessions(sql, profile, -sum(listed for _, its_profile, listed in erased if its_profile == profile))
+    drop_unused_snapshots(sql, used)
+    return {row for row, _, _ in erased}
+
+
+def drop_unused_snapshots(sql: Sql, candidates: Iterable[Sequence[object]]) -> None:
+    """Each candidate is the digest of a profile and that of a snapshot."""
     sql(f"{{SELECT pg_advisory_xact_lock({_SNAPSHOTS_LOCK})}}", ())
-    for key in used:
+    for key in candidates:
         if not sql("SELECT 1 FROM frames WHERE profile = ? AND snapshot = ? LIMIT 1", key):
             sql("DELETE FROM snapshots WHERE profile = ? AND digest = ?", key)
-    return {row for row, _, _ in erased}

@@ -38,7 +38,8 @@ class ActorTools:
         """
         file = MEMORY_FILES[target]
         seen = call.snapshot.sources.get(file, "")
-        write = Write(target, action, content or "", old_text or "", "agent", call.approved, seen)
+        by, session_id = call.made_by, call.context.session_id
+        write = Write(target, action, content or "", old_text or "", by, call.approved, seen, session_id, call.lease)
         try:
             written = await self._peers.memory(call.profile).ask(write)
         except MemoryWriteError as error:
@@ -66,7 +67,10 @@ class ActorTools:
         limit: Annotated[int, Meta(ge=1, le=50)] = 10,
     ) -> str:
         """Find past messages, in this and earlier conversations, that contain all the words of the query."""
-        hits = [hit for store in self._peers.stores.all for hit in await store.search(call.profile.key, query, limit)]
+        stores = self._peers.stores
+        # What was said while storing was off must not be quoted into a session on disk.
+        searched = (stores.choose(durable=True),) if call.lease and call.lease.durable else stores.all
+        hits = [hit for store in searched for hit in await store.search(call.profile.key, query, limit)]
         # A session that left the disk when storing was switched off is in both stores.
         unique = {(hit.session_id, hit.role, hit.snippet): hit for hit in hits}
         found = [

@@ -1,0 +1,90 @@
+"""What `save_config` may store, and how a change joins what is stored already. No I/O."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from stillframe_actors.values.errors import ConfigError
+from stillframe_actors.values.settings import Settings
+
+from .providers import VARIABLE
+
+MAX_BYTES = 64 * 1024
+
+_SECTIONS = frozenset(Settings.__struct_fields__) - {"loaded"}
+_NOT_SAVED = {
+    "limits": "it is read from the root's configuration when the runtime starts",
+    "sessions.store": "it says where saved settings are",
+    "mcp_servers": "a server's command, arguments and environment can hold keys",
+}
+_SECRET_NAME = re.compile(r"(^|[._-])(api_?key|key|token|secret|password|authorization|headers)(\.|$)", re.IGNORECASE)
+_SECRET_URL = re.compile(r"\s*\w+://([^/\s]*@|\S*\?)")
+_ONLY_VARIABLE = re.compile(rf"(Bearer |Basic )?{VARIABLE.pattern}")
+
+
+def checked(config: object) -> dict[str, Any]:
+    """Return `config` as JSON values. Raises ConfigError if it holds a key, or a setting that cannot be saved."""
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"config must hold `key: value` pairs, or be None, not {type(config).__name__}")
+    try:
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config, enc_hook=_as_dict))
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise ConfigError(f"config cannot be saved as JSON: {error}") from None
+    if isinstance(plain.get("model"), str):
+        plain["model"] = {"default": plain["model"]}
+    for path, value in _leaves("", plain):
+        for start, reason in _NOT_SAVED.items():
+            if f"{path}.".startswith(f"{start}."):
+                raise ConfigError(f"{start} cannot be saved, since {reason}; put it in config.yaml")
+        secret = isinstance(value, str) and value and (_SECRET_NAME.search(path) or _SECRET_URL.match(value))
+        if secret and not _ONLY_VARIABLE.fullmatch(str(value)):
+            raise ConfigError(f"{path} may hold a key, and none is ever stored; save ${{NAME}} and set NAME in .env")
+    return plain
+
+
+def check_known(config: Mapping[str, Any]) -> None:
+    """Refuse the keys that only Hermes Agent has, which a config.yaml may hold."""
+    for name, value in config.items():
+        known = getattr(getattr(Settings(), name), "__struct_fields__", None) if name in _SECTIONS else ()
+        if known == ():
+            raise ConfigError(f"config: unknown key {name}")
+        for key in value if known and isinstance(value, Mapping) else ():
+            if known and key not in known:
+                raise ConfigError(f"config: unknown key {name}.{key}")
+
+
+def merge(saved: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `change` over `saved` at every depth. A null takes a key out, so that the layers below decide again."""
+    merged = dict(saved)
+    for key, value in change.items():
+        if isinstance(value, Mapping):
+            value = merge(merged[key] if isinstance(merged.get(key), dict) else {}, value) or None
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = value
+    return merged
+
+
+def check_size(config: Mapping[str, Any]) -> None:
+    if len(msgspec.json.encode(config)) > MAX_BYTES:
+        raise ConfigError(f"a profile's saved configuration is limited to {MAX_BYTES // 1024} KiB")
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _leaves(path: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}".lstrip("."), item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(path, item)
+    else:
+        yield path, value

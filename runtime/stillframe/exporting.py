@@ -1,0 +1,89 @@
+"""Exporting all that is kept on a profile, as JSON Lines. Only one session is in memory at a time."""
+
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
+from os import open as open_descriptor
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+
+from stillframe_actors.ports.profile import MEMORY_FILES
+from stillframe_actors.ports.store import Dump
+from stillframe_actors.values.context import within
+from stillframe_actors.values.errors import SourceError, UsageError
+from stillframe_actors.values.text import clean
+from stillframe_actors.values.transcript import PDF, UserMessage
+
+from .profiles import HomeProfile
+from .system import System
+from .usage import report
+
+
+async def profile_lines(system: System, profile: HomeProfile) -> AsyncIterator[bytes]:
+    """Each line has a `kind`. The profile's own come first, and then those of one session after another."""
+    settings, states = await profile.settings(), system.profiles.states
+    name, now = profile.name and clean(profile.name), system.peers.clock.now()
+    yield _line("profile", name=name, exported=now, saved_config=profile.state.config)
+    active = profile.memory(settings)
+    for target, file in MEMORY_FILES.items():
+        for memory in (active, *await profile.unused_memory(settings)):
+            try:
+                yield _line("memory", file=file, in_use=memory is active, text=await memory.read(target))
+            except SourceError as error:
+                yield _line("memory", file=file, in_use=memory is active, text=None, problem=clean(str(error)))
+        for version, session_id in await active.history.versions(target):
+            yield _line("memory_version", file=file, session_id=session_id, **msgspec.structs.asdict(version))
+    for row in await report(system, None, None, [profile.name], ["day", "agent", "model", "purpose", "cause"]):
+        yield _line("usage", **msgspec.to_builtins(row))
+    for store in dict.fromkeys((states.store, states.ram)):
+        for key in await store.keys(profile.key):
+            if dump := await store.dump(key):
+                lines = _session_lines(key.id, dump, stored=store is not states.ram)
+                for line in await system.source_cache.workers.run(list, lines):
+                    yield line
+
+
+def _session_lines(session_id: str, dump: Dump, stored: bool) -> Iterator[bytes]:
+    line = partial(_line, session_id=session_id)
+    about = {name: getattr(dump, name) for name in ("title", "created", "updated", "parent", "setup", "position")}
+    yield line("session", stored=stored, **about)
+    for its_digest, snapshot in dump.snapshots.items():
+        yield line("snapshot", digest=its_digest, snapshot=snapshot)
+    for frame in dump.frames:
+        yield line("generation", frame=frame)
+    for number, message in enumerate(dump.messages):
+        files = message.files if isinstance(message, UserMessage) else ()
+        texts = {"file_texts": [file.data.decode() for file in files if file.media_type != PDF]} if files else {}
+        yield line("message", number=number, rewound=within(dump.rewound, number), message=message, **texts)
+    for request in dump.requests:
+        yield line("request", receipt=request.receipt, unsent=request.sent.extra)
+    for turn in dump.turns:
+        yield line("reply", turn_id=None if turn.turn_id.startswith("\0") else turn.turn_id, reply=turn.reply)
+
+
+def _line(kind: str, **fields: Any) -> bytes:
+    return msgspec.json.encode({"kind": kind, **fields})
+
+
+async def to_file(lines: AsyncIterator[bytes], path: Path, argument: str) -> int:
+    """Write lines, and return how many. Only its owner can read the file, and an older one stays until it is whole."""
+    import aiofiles
+    import aiofiles.os
+
+    draft, written = path.with_name(f".export-{secrets.token_hex(4)}.tmp"), 0
+    try:
+        async with aiofiles.open(draft, "xb", opener=partial(open_descriptor, mode=0o600)) as file:
+            async for line in lines:
+                await file.write(line + b"\n")
+                written += 1
+        await aiofiles.os.replace(draft, path)
+    except OSError as error:
+        raise UsageError(f"{argument}: {path} cannot be written: {error.strerror}") from error
+    finally:
+        with suppress(OSError), anyio.CancelScope(shield=True):
+            await aiofiles.os.remove(draft)
+    return written
