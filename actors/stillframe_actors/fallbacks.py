@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from .kernel import Ref
 from .messages import Complete
 from .ports.clock import Clock
-from .ports.store import Transient
 from .ports.transport import Endpoint
 from .values import refusals
 from .values.caching import LastRequest, diagnose
@@ -21,6 +20,7 @@ from .values.context import Lineage, Prompt
 from .values.errors import ProviderError
 from .values.events import Notice
 from .values.exchange import Attempt, Completion, Fallback
+from .values.sampling import Sampling
 from .values.settings import Settings
 from .values.snapshot import ModelSpec
 
@@ -139,15 +139,16 @@ class Router:
         self._down_until[candidate.key] = now + min(max(error.retry_after or 0, DOWN_SECONDS), LONGEST_DOWN_SECONDS)
 
 
-def with_overrides(settings: Settings, asked: Transient | None) -> Settings:
-    """Give the fallbacks the limit and the temperature that a stateless request asked for."""
-    if not asked or not settings.model.fallbacks:
+def with_overrides(settings: Settings, sampling: Sampling) -> Settings:
+    """Give the fallbacks the limit and the temperature that a client of the server asked for."""
+    if not sampling or not settings.model.fallbacks:
         return settings
+    asked = dict(sampling)
     fallbacks = tuple(
         replace(
             model,
-            max_tokens=asked.max_tokens or model.max_tokens,
-            temperature=model.temperature if asked.temperature is None else asked.temperature,
+            max_tokens=int(asked.get("max_tokens", 0)) or model.max_tokens,
+            temperature=asked.get("temperature", model.temperature),
         )
         for model in settings.model.fallbacks
     )

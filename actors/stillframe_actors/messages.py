@@ -9,6 +9,7 @@
 Only the compressor sends `Rebuild`, and only `Rebuild` replaces a snapshot.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,14 +17,14 @@ from msgspec import Struct
 from .feed import Feed
 from .kernel import Request
 from .ports.profile import Profile, Target
-from .ports.store import Lease, Setup
+from .ports.store import Bookmark, Lease, Setup
 from .ports.tools import Toolset
 from .reentry import Caller
 from .values.caching import LastRequest
 from .values.context import Frame, Prompt, Trigger
 from .values.drift import Drift
 from .values.errors import ProviderError
-from .values.events import Notice, Rebuilt, Reply
+from .values.events import Event, Notice, Rebuilt, Reply
 from .values.exchange import Completion, Exchange
 from .values.memory_history import MemoryVersion
 from .values.output import Output
@@ -44,6 +45,7 @@ class Open(Request[None], frozen=True):
     create: bool
     history: tuple[StoredMessage, ...] = ()  # what a new session starts with
     from_own_turn: bool = False  # a change could not land until the asker had returned
+    durable: bool | None = None  # for a delegate's session, which is kept wherever its parent is
 
 
 class Decision(Struct, frozen=True):
@@ -54,6 +56,14 @@ class Decision(Struct, frozen=True):
     reason: str = ""
     result: str | None = None
     images: tuple[Image, ...] = ()  # of the result
+    by_client: bool = False  # it comes from a client of the server, who may answer only calls to its own tools
+
+
+class Parent(Struct, frozen=True):
+    """The turn that a delegate's session works for."""
+
+    emit: Callable[[Event], None]  # takes the child's events
+    durable: bool
 
 
 class Send(Request[Reply], frozen=True):
@@ -67,6 +77,11 @@ class Send(Request[Reply], frozen=True):
     callers: tuple[Caller, ...]  # the turns whose tools are waiting for this one
     steer: bool = False  # join the running turn instead, if there is one
     output: Output | None = None  # reads what the message asks for
+    parent: Parent | None = None
+    following: tuple[
+        StoredMessage, ...
+    ] = ()  # the steps that a client says came after `input`, before the model's next
+    bookmark: Ticket | None = None  # under which to record where this call leaves the session
 
 
 class Watch(Request[None], frozen=True):
@@ -82,6 +97,8 @@ class Fork(Request[None], frozen=True):
 
     session_id: str
     drop_turns: int
+    bookmark: Bookmark | None = None  # copy it as it stood there
+    transient: bool = False  # the copy serves one request
 
 
 class Cancel(Request[bool], frozen=True):

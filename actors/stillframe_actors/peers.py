@@ -98,8 +98,10 @@ def next_model(context: Context, settings: Settings) -> ModelSpec:
 
 
 def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
-    """Why this context must not be sent again, whatever the drift policy says."""
-    snapshot = context.snapshot
+    """Why this context must not be sent again, whatever the drift policy says. `settings` are the agent's."""
+    snapshot, role = context.snapshot, settings.loaded.role
+    if snapshot.agent != (role.name if role else None):
+        return "handoff"
     if (snapshot.has_memory or POLICY in context.told) and not settings.memory.memory_enabled:
         return "memory_off"
     if context.frame.forgotten == context.frame.generation:

@@ -30,7 +30,7 @@ from stillframe_actors.values.events import PendingCall, Rebuilt, Reply
 from stillframe_actors.values.files import check_readable
 from stillframe_actors.values.position import Ticket, correction_ticket, decision_ticket
 from stillframe_actors.values.receipts import Receipt
-from stillframe_actors.values.transcript import File, Image, Message, UserMessage, message_digest
+from stillframe_actors.values.transcript import File, Image, Message, StoredMessage, UserMessage, message_digest
 
 from . import arguments
 from .system import System
@@ -266,6 +266,8 @@ async def start_turn(
     streamed: bool,
     method: str = "send",
     output: object = None,
+    following: tuple[StoredMessage, ...] = (),
+    bookmark: Ticket | None = None,
 ) -> tuple[Promise[Reply], Events]:
     """Queue a turn, and give its answer and its events. Abandoning the answer cancels the turn.
 
@@ -274,6 +276,8 @@ async def start_turn(
     if method == "steer" and isinstance(given, UserMessage):
         await session._check_correction(given)
     send = session._turn(method, given, deps, turn_id, output, streamed)
+    if following or bookmark:
+        send = replace(send, following=following, bookmark=bookmark)
     answer = await session._actor.post(send)
     send.feed.end_with(answer)  # also if the turn is refused before it starts
     return answer, Events(send.feed)

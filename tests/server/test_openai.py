@@ -1,7 +1,6 @@
 """The OpenAI-compatible routes, through the official SDK."""
 
 import base64
-from contextlib import asynccontextmanager
 
 import openai
 import pytest
@@ -10,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from tests.support.files import files_holding, write
 from tests.support.provider import Fail, Say, calls
 
-from .support import OWNER, USAGE, events, ok, problem, said, until_figure
+from .support import USAGE, events, ok, problem, said, until_figure
 
 HELLO = [{"role": "user", "content": "Hello"}]
 IN_SESSION = {"extra_headers": {"X-Session-Id": "s"}}
@@ -19,22 +18,6 @@ IN_SESSION = {"extra_headers": {"X-Session-Id": "s"}}
 def weather() -> str:
     """Say what the weather is."""
     return "sunny"
-
-
-@pytest.fixture
-def connect(serve):
-    @asynccontextmanager
-    async def connect(*arguments, **options):
-        async with serve(*arguments, **options) as client:
-            url = str(client.base_url.join("v1"))
-            sdk = openai.AsyncOpenAI(base_url=url, api_key=OWNER, max_retries=0, _strict_response_validation=True)
-            async with sdk:
-                sdk.ask = lambda messages=HELLO, model="stillframe", **fields: sdk.chat.completions.create(
-                    model=model, messages=messages, **fields
-                )
-                yield sdk, client
-
-    return connect
 
 
 async def test_the_sdk_lists_models_and_gets_whole_and_streamed_replies(connect, provider):
@@ -138,15 +121,19 @@ async def test_s4_the_bare_model_has_no_session_tools_or_memory(connect, provide
 
 
 async def test_what_cannot_be_honoured_is_refused_by_name(connect, provider):
-    tool = {"type": "function", "function": {"name": "terminal"}}
+    tool = {"type": "function", "function": {"name": "terminal", "arguments": "{}"}}
     remote = [{"type": "image_url", "image_url": {"url": provider.url}}]
     refused = [
-        ("tools", {"tools": [tool]}),
+        ("tools", {"tools": [tool, tool]}),
+        ("tools", {"tools": [{"type": "function", "function": {"name": "a b"}}]}),
+        ("tools", {"tools": [{"type": "custom", "custom": {"name": "a"}}]}),
+        ("tool_choice", {"tools": [tool], "tool_choice": "required"}),
         ("n", {"n": 2}),
-        ("seed", {"seed": 1}),
-        ("response_format", {"response_format": {"type": "json_object"}}),
+        ("stop", {"stop": ["."]}),
+        ("response_format", {"response_format": {"type": "json_schema"}}),
         ("cwd", {"extra_body": {"cwd": "."}}),
-        ("temperature", {"temperature": 1, **IN_SESSION}),
+        ("messages", {"messages": [*HELLO, {"role": "assistant", "tool_calls": [{"id": "1", **tool}]}, *HELLO]}),
+        ("messages", {"messages": [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]}),
         ("messages", {"messages": []}),
         ("messages", {"messages": [*HELLO, {"role": "assistant", "content": "Well"}]}),
         ("messages", {"messages": [{"role": "tool", "tool_call_id": "1", "content": "x"}, *HELLO]}),

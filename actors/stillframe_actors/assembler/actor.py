@@ -18,8 +18,20 @@ from ..ports.store import Setup
 from ..ports.tools import Toolbox, Toolset
 from ..values.errors import SourceError, StoreError
 from ..values.events import Notice
+from ..values.sampling import with_sampling
 from ..values.settings import Settings
-from ..values.snapshot import EXTERNAL, INSTRUCTIONS, MODEL, POLICY, REVISION, SKILLS, TOOLS, ModelSpec, Snapshot
+from ..values.snapshot import (
+    EXTERNAL,
+    INSTRUCTIONS,
+    MODEL,
+    POLICY,
+    REVISION,
+    SKILLS,
+    TOOLS,
+    ModelSpec,
+    Snapshot,
+    tools_digest,
+)
 from ..values.text import clean
 from ..values.transcript import Injection
 from . import documents, project, prompt, skills
@@ -95,6 +107,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         today = date.fromtimestamp(self._peers.clock.now())
         model = _model(sources.settings.model_spec, message.setup, message.without)
         snapshot = prompt.freeze(sources.texts, model, sources.tools.specs, today)
+        snapshot = replace(snapshot, agent=message.setup.agent, client_tools=tools_digest(message.setup.tools))
         return self._source_cache.share(snapshot), sources
 
     async def _gather(
@@ -228,7 +241,5 @@ class AssemblerActor(Actor[AssemblerMessage]):
 
 def _model(model: ModelSpec, setup: Setup, without: tuple[str, ...]) -> ModelSpec:
     """The configured model, with what this session asked for and without what its endpoint has refused."""
-    if asked := setup.transient:
-        temperature = model.temperature if asked.temperature is None else asked.temperature
-        model = replace(model, temperature=temperature, max_tokens=asked.max_tokens or model.max_tokens)
+    model = with_sampling(model, setup.sampling)
     return replace(model, without=without) if without else model

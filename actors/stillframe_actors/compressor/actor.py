@@ -184,6 +184,7 @@ class _Job:
         async with self._locks.compress:
             settings = await self._profile.settings()
             view = await self._session.ask(Inspect(settings.persist))
+            settings = settings.for_agent(view.setup.agent)
             if trigger := forced_rebuild(view.prompt.context, settings):
                 await self.refresh(trigger)
                 view = await self._session.ask(Inspect())

@@ -96,3 +96,6 @@ class Ref:
 
     async def ask(self, message: Request[T]) -> T:
         return await (await self.post(message)).wait()
+
+    async def stop(self) -> None:
+        await self._directory.stop([self._key])

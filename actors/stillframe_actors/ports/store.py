@@ -12,7 +12,8 @@ from ..values.context import Context, Frame, Prompt, Ranges, within
 from ..values.events import Reply
 from ..values.position import Position, Ticket
 from ..values.receipts import Receipt
-from ..values.snapshot import ModelSpec, Snapshot
+from ..values.sampling import Sampling
+from ..values.snapshot import ModelSpec, Snapshot, ToolSpec
 from ..values.text import digest
 from ..values.transcript import Injection, Message, StoredMessage, UserMessage, count_entries, starts_turn
 from ..values.versions import Version
@@ -38,8 +39,6 @@ class Transient(Struct, frozen=True):
     """Marks a session that serves one stateless request: it stays in RAM and writes no memory."""
 
     bare: bool = False  # also leave out tools, memory and skills
-    temperature: float | None = None
-    max_tokens: int | None = None
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
@@ -51,6 +50,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     agent: str | None = None  # None is the unnamed agent
     root: str | None = None  # for a delegate's session: the ID of the session at the top, with which it is erased
     depth: int = 0  # how many delegations lead from there to this one
+    tools: tuple[ToolSpec, ...] | None = None  # those that a client of the server runs, by name
+    sampling: Sampling = ()  # what that client asked for when it made the session
 
 
 class Head(Struct, frozen=True, array_like=True):
@@ -108,7 +109,14 @@ class LoggedRequest(Struct, frozen=True):
     sent: Sent
 
 
-class TurnRecord(Struct, frozen=True):
+class Bookmark(Struct, frozen=True):
+    """A point of a conversation that a fork can start from, even in the middle of a turn."""
+
+    end: int  # the number of the next message
+    position: Position
+
+
+class TurnRecord(Struct, frozen=True, omit_defaults=True):
     """The outcome so far of a turn, kept under each of its tickets."""
 
     turn_id: str
@@ -116,6 +124,7 @@ class TurnRecord(Struct, frozen=True):
     reply: Reply
     first: int | None = None  # the number of the turn's first message
     output: Injection | None = None  # the typed output that was asked for; `reply` is stored without its value
+    bookmark: Bookmark | None = None  # only under a ticket that asks for one
 
 
 class Correction(Struct, frozen=True):
@@ -238,7 +247,7 @@ class Store(Protocol):
     def ledger(self) -> Ledger: ...
 
     async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
-        """Add a session and own it. None if the key is taken."""
+        """Add a session and own it. None if the key is taken, or if it is a delegate's and its root is gone."""
 
     async def claim(self, key: SessionKey, label: str | None = None, unless_running: bool = False) -> Resumed | None:
         """Raise the epoch and read the session, in one transaction. With `label`, also do as `show_running` does.
@@ -304,7 +313,7 @@ class Store(Protocol):
         """The profile's messages that hold every word of `query`, best first. Injected text is not searched."""
 
     async def erase(self, profile: str, session_id: str | None = None) -> int:
-        """Remove one session, or all of a profile, leaving no trace in any file. Returns how many."""
+        """Remove one session and its delegates', or all of a profile, with no trace in any file. Returns how many."""
 
 
 def recency(info: SessionInfo) -> tuple[float, str]:

@@ -88,6 +88,10 @@ class External(_Declared):
     """A tool that the host runs. A call to it waits for `Session.resolve()` to bring the result."""
 
 
+class ClientTool(External):
+    """An external tool that a client of the server has declared for its session, and runs itself."""
+
+
 class Delegate(_Declared):
     """A tool that hands a task to the agent of the same name, in a session of its own."""
 

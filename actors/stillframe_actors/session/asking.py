@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ..fallbacks import with_overrides
 from ..feed import Feed
 from ..kernel import Promise, Request
-from ..messages import Compare, Compress, Recover, Refresh, Sources, Withhold
+from ..messages import Compare, Compress, Parent, Recover, Refresh, Sources, Withhold
 from ..meter import Payer
 from ..peers import forced_rebuild, sent_by
 from ..ports.store import Change, LoggedRequest
@@ -25,6 +25,7 @@ from ..values.events import Emit, Notice, Rebuilt, RequestFinished
 from ..values.exchange import CANCELLED, Attempt, Completion, receipt_of
 from ..values.receipts import Receipt
 from ..values.settings import COMPRESS_AT_BYTES
+from ..values.snapshot import tools_digest
 from ..values.transcript import Injection, StoredMessage, UserMessage, attached_bytes, weigh
 from ..values.versions import versions
 from ..values.withheld import Withheld
@@ -113,9 +114,9 @@ class Asker:
         compare = Compare(state.setup, state.context.snapshot, look=look)
         return await self._peers.assembler(self._ownership.profile).post(compare)
 
-    async def leave_disk_if_asked(self) -> None:
+    async def leave_disk_if_asked(self, parent: Parent | None) -> None:
         state = self.state
-        persist = self.sources.settings.persist and not state.setup.transient
+        persist = parent.durable if parent else self.sources.settings.persist and not state.setup.transient
         if state.lease.durable and not persist:
             await self._ownership.leave_disk(state)
         elif persist and self._peers.stores.durable and not state.lease.durable:
@@ -143,6 +144,8 @@ class Asker:
         settings = self.sources.settings
         if not settings.loaded.model_problem and (trigger := forced_rebuild(self.state.context, settings)):
             await self._refresh(trigger)
+        if self.state.context.snapshot.client_tools != tools_digest(self.state.setup.tools):
+            await self._refresh("client_tools")
         await self._compress_at_threshold()
         pressure = recoveries = 0
         while True:
@@ -245,7 +248,7 @@ class Asker:
     async def _request(self) -> Completion:
         state, settings, current = self.state, self.sources.settings, self.sources.texts
         context, told = state.context, state.context.told
-        settings = with_overrides(settings, state.setup.transient)
+        settings = with_overrides(settings, state.setup.sampling)
         if self.unsent and settings.context.on_drift == "notify":
             notes = drift.notes(context.snapshot.sources, current, told, self.sources.unreadable, self._emit)
             self.unsent = (*self.unsent[:-1], _with_notes(self.unsent[-1], notes))

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from ..messages import Decision, FindRules, Sources
 from ..ports.hooks import Approval, Defer, ToolRequest, pass_on_if_real
 from ..ports.store import Lease, Setup
-from ..ports.tools import External, Invocation, Tool, ToolContext, ToolOutput
+from ..ports.tools import ClientTool, Delegate, External, Invocation, Tool, ToolContext, ToolOutput
 from ..values.context import Context
 from ..values.errors import ToolError
 from ..values.events import Emit, Notice, ToolFinished, ToolStarted
 from ..values.position import OpenCall, Position, answered_ticket
 from ..values.text import clean, shorten
 from ..values.transcript import AssistantMessage, Injection, ToolCall
+from .delegation import Delegation
 from .ownership import Ownership
 from .paths import touched_paths
 
@@ -37,10 +38,12 @@ class ToolCalls:
         emit: Emit,
         position: Position,
         only: str | None = None,
+        delegation: Delegation | None = None,
     ) -> None:
         """With `only`, as in a review, every other tool is refused and no call can wait."""
         self._ownership, self._setup, self._context, self._sources = ownership, setup, context, sources
         self._emit, self._position, self._only, self._lease = emit, position, only, lease
+        self._delegation = delegation
         self._tool_context = tool_context(ownership, setup, deps)
         self._hooks = ownership.peers.hooks["approve_tool"]
         # In characters: a quarter of the window at most, so that one result cannot fill it.
@@ -72,22 +75,26 @@ class ToolCalls:
         """Apply the host's decision to the waiting call that it names."""
 
         def apply(call: OpenCall) -> OpenCall:
+            if call.child:  # the decision is for one of its calls
+                return replace(call, needs=None, approved=True)
             if not decision.allow:
                 return self._settle(call, ToolOutput(_refusal(decision.reason), is_error=True))
             if decision.result is not None:
                 return self._settle(call, ToolOutput(decision.result, images=decision.images))
             return self._if_external(replace(call, needs=None, approved=True))
 
-        return tuple(apply(call) if call.needs and call.call.id == decision.call_id else call for call in calls)
+        return tuple(apply(call) if call.awaits(decision.call_id) else call for call in calls)
 
     async def run(self, calls: list[OpenCall]) -> None:
-        """Run the calls that are ready. Each is replaced in the list as soon as it has its result."""
+        """Run the calls that are ready. Each is replaced in the list as soon as it has its result, or waits."""
         ready = [index for index, call in enumerate(calls) if call.ready]
 
         async def run_one(index: int) -> None:
             call = calls[index].call
-            self._emit(ToolStarted(call.id, call.name, call.arguments))
-            calls[index] = self._finish(calls[index], await self._output(calls[index]))
+            if not calls[index].child:
+                self._emit(ToolStarted(call.id, call.name, call.arguments))
+            outcome = await self._output(calls[index])
+            calls[index] = outcome if isinstance(outcome, OpenCall) else self._finish(calls[index], outcome)
 
         for first in range(0, len(ready), PARALLEL_CALLS):
             async with anyio.create_task_group() as tasks:
@@ -116,16 +123,19 @@ class ToolCalls:
                     open_call = replace(open_call, approved=True)
                 case Defer():
                     deferred = True
-        if deferred and self._only:
+        if deferred and (self._only or self._setup.transient):
             return self._settle(open_call, ToolOutput(_refusal("Nobody is there to approve it."), is_error=True))
         return replace(open_call, needs="approval", approved=False) if deferred else open_call
 
     def _if_external(self, call: OpenCall) -> OpenCall:
-        """A call to a tool that the host runs waits for its result."""
+        """A call to a tool that the host runs waits for its result, unless the session ends with this request."""
         try:
-            return replace(call, needs="result") if call.ready and isinstance(self._find(call), External) else call
+            tool = self._find(call) if call.ready else None
         except ToolError:
             return call  # running it reports the cause
+        if isinstance(tool, ClientTool):
+            return replace(call, needs="result", client=True)
+        return replace(call, needs="result") if isinstance(tool, External) and not self._setup.transient else call
 
     async def _named_for_good(self, call: OpenCall) -> OpenCall:
         """Give a waiting call an ID that no other has had, or a decision on an earlier one would answer it too.
@@ -137,11 +147,13 @@ class ToolCalls:
             return replace(call, call=replace(call.call, id=f"{call_id}-{self._context.end}"))
         return call
 
-    async def _output(self, open_call: OpenCall) -> ToolOutput:
+    async def _output(self, open_call: OpenCall) -> ToolOutput | OpenCall:
         call, settings, profile = open_call.call, self._sources.settings, self._ownership.profile
         try:
             snapshot, tool = self._context.snapshot, self._find(open_call)
             given = self._tool_context, profile, settings, snapshot, self._limit, open_call.approved, self._lease
+            if isinstance(tool, Delegate) and self._delegation:  # its own requests and calls have their time limits
+                return await self._delegation.run(open_call)
             invocation = Invocation(*given, made_by="review" if self._only else "agent")
             with anyio.move_on_after(settings.agent.tool_timeout):
                 return await tool.run(call.arguments, invocation)
@@ -209,7 +221,8 @@ def _refusal(reason: str) -> str:
 
 def tool_context(ownership: Ownership, setup: Setup, deps: object) -> ToolContext[Any]:
     cwd = Path(setup.cwd) if setup.cwd else None
-    return ToolContext(deps=deps, session_id=ownership.key.id, profile=ownership.profile.name, cwd=cwd)
+    session_id = setup.root or ownership.key.id  # the host knows nothing of a delegate's own session
+    return ToolContext(deps=deps, session_id=session_id, profile=ownership.profile.name, cwd=cwd, agent=setup.agent)
 
 
 def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:

@@ -5,11 +5,11 @@ from bisect import bisect_left
 from msgspec.structs import replace
 
 from ..messages import Fork
-from ..ports.store import Dump, Head, SessionKey
+from ..ports.store import Bookmark, Dump, Head, SessionKey, Transient
 from ..values.branching import frame_at, last_request, split_turns, still_withholding
 from ..values.context import Frame
 from ..values.errors import UsageError
-from ..values.position import ACTIVE
+from ..values.position import ACTIVE, Position
 from ..values.transcript import StoredMessage
 from .lifecycle import store_new
 from .ownership import Ownership
@@ -26,24 +26,38 @@ async def fork(ownership: Ownership, message: Fork) -> None:
             break
     else:
         raise ownership.not_found()
-    copy = replace(_copy(dump, message.drop_turns, ownership.peers.clock.now()), parent=ownership.key.id)
-    durable = store is stores.durable and (await ownership.profile.settings()).persist
+    copy = _copy(dump, message.drop_turns, message.bookmark, ownership.peers.clock.now())
+    if message.transient:
+        copy = replace(copy, setup=replace(copy.setup, transient=Transient()))
+    else:
+        copy = replace(copy, parent=ownership.key.id)
+    durable = store is stores.durable and not message.transient and (await ownership.profile.settings()).persist
     taken = await stores.read(lambda store: store.setup(target))
     if taken or not await store_new(ownership, target, copy, durable, epoch):
         raise UsageError(f"a session named {target.id!r} exists already; a fork needs a new ID")
 
 
-def _copy(dump: Dump, drop_turns: int, now: float) -> Dump:
+def _copy(dump: Dump, drop_turns: int, bookmark: Bookmark | None, now: float) -> Dump:
     """The kept messages, numbered anew, with each frame that a later rewind of them could need."""
     conversation, position = dump.kept(), dump.position
+    if bookmark:
+        conversation, position = [each for each in conversation if each[0] < bookmark.end], bookmark.position
     if running := position.stage in ACTIVE:
         conversation = [(number, message) for number, message in conversation if number < position.first]
     kept, _ = split_turns(conversation, drop_turns, "drop_turns")
     numbers, messages = [number for number, _ in kept], [message for _, message in kept]
     whole = not running and not drop_turns
-    closing: tuple[StoredMessage, ...] = position.refuse_waiting(_NOT_COPIED).set_aside()[0] if whole else ()
+    # The client that holds a bookmark still has the calls to its own tools, and may answer them in the copy.
+    position = position.refuse_waiting(_NOT_COPIED, keep_clients=bool(bookmark)) if whole else Position()
+    closing: tuple[StoredMessage, ...] = ()
+    if position.waiting:
+        position = replace(position, first=bisect_left(numbers, position.first), tickets=())
+    else:
+        closing, position = position.set_aside()
 
-    latest = dump.frames[-1] if whole else next(f for f in reversed(dump.frames) if frame_at(f, numbers))
+    latest = (
+        dump.frames[-1] if whole and not bookmark else next(f for f in reversed(dump.frames) if frame_at(f, numbers))
+    )
     needed = [latest]
     for frame in reversed(dump.frames[: latest.generation]):
         if frame.inherited < needed[-1].inherited and frame_at(frame, numbers):
@@ -53,7 +67,7 @@ def _copy(dump: Dump, drop_turns: int, now: float) -> Dump:
     frames = [_renumbered(frame, generation, numbers) for generation, frame in enumerate(reversed(needed))]
     snapshots = {frame.digest: dump.snapshots[frame.digest] for frame in frames}
     history = (*messages, *closing)
-    copy = Dump(now, now, dump.setup, Head().then(history), frames, snapshots, list(history))
+    copy = Dump(now, now, dump.setup, Head().then(history), frames, snapshots, list(history), position=position)
 
     requests = ((request.receipt, request.sent.end) for request in reversed(dump.requests))
     last = last_request(requests, numbers, latest, dump.head.last, copy.context().weight)

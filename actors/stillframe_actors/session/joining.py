@@ -9,7 +9,7 @@ import anyio
 
 from ..messages import Decision, Send
 from ..ports.store import Correction, Lease, Standing, TurnRecord
-from ..values.errors import TurnConflictError, UsageError
+from ..values.errors import NotTheClientsError, TurnConflictError, UsageError
 from ..values.events import Reply
 from ..values.position import Ticket, answered_ticket
 from ..values.text import digest
@@ -79,6 +79,10 @@ async def _check_decision(ownership: Ownership, decision: Decision, standing: St
     if needs is None:
         raise UsageError(
             f"no call {call_id!r} is waiting in session {ownership.key.id!r}; pending() lists those that do"
+        )
+    if decision.by_client and not any(call.client and call.awaits(call_id) for call in standing.position.calls):
+        raise NotTheClientsError(
+            f"call {call_id!r} is not to one of the client's own tools, so only the host answers it"
         )
     if needs == "approval" and decision.result is not None:
         raise UsageError(f"call {call_id!r} waits for an approval, so give allow=True or allow=False, not a result")

@@ -6,11 +6,12 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from ..messages import Assemble, Compare, Open
+from ..messages import Assemble, Compare, Open, Refresh, Sources
 from ..ports.store import Change, Dump, Head, Lease, SessionKey, Setup
+from ..ports.tools import ClientTool
 from ..values import drift
 from ..values.context import Frame
-from ..values.errors import OverloadedError, UsageError
+from ..values.errors import OverloadedError, TurnConflictError, UsageError
 from ..values.files import check_readable
 from ..values.transcript import StoredMessage, UserMessage, as_history, title_of
 from .ownership import Ownership
@@ -21,6 +22,8 @@ from .state import State
 async def open_session(ownership: Ownership, message: Open) -> None:
     """Create the session or find it, and store what the caller gave if that differs from what is stored."""
     stored = await _stored_setup(ownership)
+    if not stored or stored.agent != message.setup.agent:
+        await _check_agent(ownership, message.setup.agent)
     if stored is None and message.create:
         if await _create(ownership, message):
             return
@@ -29,16 +32,35 @@ async def open_session(ownership: Ownership, message: Open) -> None:
         raise ownership.not_found()
     if message.history:
         await _check_begins_with(ownership, message.history)
-    given = message.setup
-    setup = replace(
+    if (setup := _with_given(stored, message.setup)) == stored:
+        return
+    if message.from_own_turn:
+        raise UsageError("a tool or hook cannot change its own session's cwd, instructions or agent during the turn")
+    await ownership.mailbox.tell(Exclusive(partial(_change_setup, ownership, message.setup))).wait()
+    if setup.agent != stored.agent:  # if this is cut short, the next request forces it
+        await ownership.peers.compressor.ask(Refresh(ownership.profile, ownership.key.id, "handoff"))
+
+
+def _with_given(stored: Setup, given: Setup) -> Setup:
+    """A field that is None keeps its value. An empty agent is the unnamed one, and empty tools are none."""
+    return replace(
         stored,
         cwd=stored.cwd if given.cwd is None else given.cwd,
         instructions=stored.instructions if given.instructions is None else given.instructions,
+        agent=stored.agent if given.agent is None else given.agent or None,
+        tools=stored.tools if given.tools is None else given.tools or None,
     )
-    if setup != stored:
-        if message.from_own_turn:
-            raise UsageError("a tool or hook cannot change its own session's cwd or instructions during the turn")
-        await ownership.mailbox.tell(Exclusive(partial(_change_setup, ownership, setup))).wait()
+
+
+async def _check_agent(ownership: Ownership, name: str | None) -> None:
+    if name and name not in (settings := await ownership.profile.settings()).loaded.agents:
+        raise UsageError(settings.no_such_agent(name))
+
+
+def _check_client_tools(setup: Setup, sources: Sources) -> None:
+    for spec in setup.tools or ():
+        if (tool := sources.tools.by_name.get(spec.name)) and not isinstance(tool, ClientTool):
+            raise UsageError(f"the server has a tool named {spec.name!r}; give the client's another name")
 
 
 async def _check_begins_with(ownership: Ownership, history: tuple[StoredMessage, ...]) -> None:
@@ -56,22 +78,30 @@ async def _stored_setup(ownership: Ownership) -> Setup | None:
     return await ownership.peers.stores.read(lambda store: store.setup(ownership.key))
 
 
-async def _change_setup(ownership: Ownership, setup: Setup) -> None:
+async def _change_setup(ownership: Ownership, given: Setup) -> None:
     state = await ownership.own((await ownership.profile.settings()).persist)
+    setup = _with_given(state.setup, given)
+    if setup.agent != state.setup.agent and state.position.waiting:
+        raise TurnConflictError("a session cannot be handed to another agent while calls are pending; resolve() them")
+    if (setup.agent, setup.tools) != (state.setup.agent, state.setup.tools):
+        sources = await ownership.peers.assembler(ownership.profile).ask(Compare(setup, state.context.snapshot))
+        _check_client_tools(setup, sources)
     await ownership.commit(state, Change(head=state.head, setup=setup))
 
 
 async def _create(ownership: Ownership, message: Open) -> bool:
-    peers, setup, history = ownership.peers, message.setup, message.history
+    peers, setup, history = ownership.peers, _with_given(message.setup, message.setup), message.history
     epoch = ownership.profile.epoch
     snapshot, sources = await peers.assembler(ownership.profile).ask(Assemble(setup, look=False))
+    _check_client_tools(setup, sources)
     for said in history:
         if isinstance(said, UserMessage):
             check_readable(said, snapshot.model)
     now = peers.clock.now()
     frames, snapshots = [Frame(0, snapshot.digest, now, "start")], {snapshot.digest: snapshot}
     dump = Dump(now, now, setup, Head().then(history), frames, snapshots, list(history), title=title_of(history))
-    lease = await store_new(ownership, ownership.key, dump, sources.settings.persist and not setup.transient, epoch)
+    durable = sources.settings.persist and not setup.transient if message.durable is None else message.durable
+    lease = await store_new(ownership, ownership.key, replace(dump, parent=setup.root), durable, epoch)
     if lease:
         ownership.mailbox.tell(Created(State(lease, lease, setup, dump.head, dump.position, dump.context())))
     return lease is not None

@@ -97,7 +97,7 @@ def _rewinding(state: State, restore: Restore, frame: Frame) -> Change:
     head = Head(state.head.turns - dropped.turns, last, state.head.entries - dropped.entries)
     position = Position(late=tuple(late for late in state.position.late if late[0] < restore.first_dropped))
     nothing = Reply("", "interrupted", Usage(), [], [], [])
-    refused = [answered_ticket(call.call.id) for call in state.position.waiting if call not in position.waiting]
+    refused = [answered_ticket(call.call_id) for call in state.position.pending if call not in position.pending]
     return Change(
         head=head,
         position=position,

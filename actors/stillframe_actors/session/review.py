@@ -30,7 +30,8 @@ _WITHOUT_PROFILE = 'lasting facts about the work and its tools (target "memory")
 
 def reviews_allowed(settings: Settings, setup: Setup) -> bool:
     memory = settings.memory  # nobody is there to approve a background write
-    return memory.memory_enabled and memory.nudge_interval > 0 and not memory.write_approval and not setup.transient
+    allowed = memory.memory_enabled and memory.nudge_interval > 0 and not memory.write_approval
+    return allowed and not setup.transient and not setup.root
 
 
 class Reviewer:

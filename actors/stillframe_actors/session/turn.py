@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ..kernel import Promise
 from ..messages import Decision, Send, View
 from ..peers import next_model
-from ..ports.store import Change, TurnRecord
+from ..ports.store import Bookmark, Change, TurnRecord
 from ..reentry import Caller, enter_turn
 from ..values.errors import StillframeError
 from ..values.events import Event, Notice, Reply, StopReason, TurnFinished
@@ -28,6 +28,7 @@ from ..values.transcript import AssistantMessage, StoredMessage, UserMessage, ti
 from .asking import Asker, Backoff
 from .calls import ToolCalls, tool_context
 from .corrections import NOTHING, Corrections, Taken
+from .delegation import Delegation
 from .injections import prepare_message
 from .joining import label_of, reply_or_own
 from .loop import Rest, TurnLoop
@@ -89,7 +90,9 @@ class Turn(TurnLoop):
                 if stored := await self._take():
                     return self._finish(stored)
                 review = self._due_for_review()
-            ownership.peers.observe(ownership.key, TurnFinished(reply := self._reply(self.position)))
+            reply = self._reply(self.position)
+            if not self._send.parent:  # a delegate's work is a part of its parent's turn
+                ownership.peers.observe(ownership.key, TurnFinished(reply))
             return self._finish(with_output(reply, self._output))
         except anyio.get_cancelled_exc_class():
             if self.answer.abandoned:  # its sender has left, but watchers and corrections still want an ending
@@ -135,7 +138,7 @@ class Turn(TurnLoop):
     async def _open(self, failed: TurnRecord | None) -> None:
         """Go to the turn's first position: that of a new message, of a decision, or of an attempt that failed."""
         given, state = self._send.input, self._asker.state
-        tickets = tuple(filter(None, [self._send.ticket]))
+        tickets = tuple(filter(None, [self._send.ticket, self._send.bookmark]))
         before: tuple[StoredMessage, ...] = ()
         if failed:
             self.position, self._kept = self.position.to("asking"), True
@@ -152,13 +155,15 @@ class Turn(TurnLoop):
         self._ownership.mailbox.tell(Began())
         for event in (*self._take_news(), *self._asker.sources.notices):
             self._emit(event)
-        await self._asker.leave_disk_if_asked()
+        await self._asker.leave_disk_if_asked(self._send.parent)
         if failed:
             return
         if isinstance(given, Decision):
             await self.save(replace(self.position, calls=self.tools().decide(self.position.calls, given)), *before)
         else:
             await self._prepare(before, given)
+        if self._send.following:
+            await self.rest("asking", *self._send.following)
 
     async def _prepare(self, before: tuple[StoredMessage, ...], message: UserMessage) -> None:
         ownership, asker = self._ownership, self._asker
@@ -242,12 +247,17 @@ class Turn(TurnLoop):
         tickets, first = position.tickets or self.position.tickets, self.position.first
         reply = replace(self._reply(position), kept=True) if tickets else None
         asked = self._output.asked if self._output else None
+        mark = Bookmark(state.context.end + len(messages), position)
         return Change(
             head=state.head.then(messages, self._asker.last),
             messages=messages,
             requests=self._asker.unlogged(),
             position=None if position == state.position else position,
-            turns=[TurnRecord(ticket.id, ticket.digest, reply, first, asked) for ticket in tickets if reply],
+            turns=[
+                TurnRecord(ticket.id, ticket.digest, reply, first, asked, mark if ticket.is_bookmark else None)
+                for ticket in tickets
+                if reply
+            ],
             title=None if state.head.turns else title_of(messages),
             taken=taken.stored,
             ends_turn=position.stage not in ACTIVE,
@@ -274,9 +284,20 @@ class Turn(TurnLoop):
             await self.save(idle, *messages)
 
     def tools(self) -> ToolCalls:
-        state, sources, deps = self._asker.state, self._asker.sources, self._send.deps
+        ownership, state, sources, send = self._ownership, self._asker.state, self._asker.sources, self._send
+        role, emit = sources.settings.loaded.role, self._emit
+        delegation = Delegation(ownership, state, send, emit, self._asker.receipts.append) if role else None
         return ToolCalls(
-            self._ownership, state.lease, state.setup, state.context, sources, deps, self._emit, self.position
+            ownership,
+            state.lease,
+            state.setup,
+            state.context,
+            sources,
+            send.deps,
+            emit,
+            self.position,
+            None,
+            delegation,
         )
 
     def call_ids(self) -> set[str]:
@@ -305,3 +326,5 @@ class Turn(TurnLoop):
                 return
             self._notices.append(event)
         self.feed.put(event)
+        if self._send.parent:
+            self._send.parent.emit(event)

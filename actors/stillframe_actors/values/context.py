@@ -37,6 +37,8 @@ Trigger = Literal[
     "endpoint",
     "memory_off",
     "rewind",
+    "handoff",
+    "client_tools",
     "forget",
 ]
 Ranges = tuple[tuple[int, int], ...]  # of message numbers, in order, each from its first to just past its last

@@ -2,7 +2,8 @@
 
 StillframeError
 ├── UsageError                the caller passed something that cannot work
-│   └── TurnConflictError
+│   ├── TurnConflictError
+│   └── NotTheClientsError
 ├── ConfigError
 ├── SourceError               a file that feeds the prompt cannot be used
 ├── MemoryWriteError
@@ -32,6 +33,10 @@ class UsageError(StillframeError, ValueError):
 
 class TurnConflictError(UsageError):
     """A `turn_id` was used again with another message."""
+
+
+class NotTheClientsError(UsageError):
+    """A client of the server tried to answer a call that is the host's to answer."""
 
 
 class ConfigError(StillframeError):

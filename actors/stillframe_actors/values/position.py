@@ -48,6 +48,7 @@ UNKNOWN_OUTCOME = (
     "It was not run again. Check its effects before you repeat it."
 )
 NOT_RUN = "This call was not run: the turn stopped before it was approved."
+UNANSWERED = "This call was not run: the conversation went on without its result."
 WAITING = (
     "This call is waiting for its {needs}, and has not run. Do not make it again. "
     "Its outcome will come later, and only as the result of a call to call_outcome."
@@ -65,6 +66,10 @@ class Ticket(Struct, frozen=True, array_like=True):
         """The runtime's own tickets start with NUL, which no `turn_id` may hold."""
         return not self.id.startswith("\0")
 
+    @property
+    def is_bookmark(self) -> bool:
+        return self.id.startswith("\0bookmark ")
+
 
 def decision_ticket(decision: Struct) -> Ticket:
     """The ticket under which this very decision, and no other on the same call, finds its reply."""
@@ -74,6 +79,11 @@ def decision_ticket(decision: Struct) -> Ticket:
 def answered_ticket(call_id: str) -> Ticket:
     """The ticket whose record shows that a call with this ID has been answered in some way."""
     return Ticket(f"\0call {call_id}", "")
+
+
+def bookmark_ticket(name: str, asked: str = "") -> Ticket:
+    """The ticket whose record also says where the conversation stood when that reply was given."""
+    return Ticket(f"\0bookmark {name}", asked)
 
 
 def correction_ticket() -> Ticket:
@@ -89,10 +99,23 @@ class OpenCall(Struct, frozen=True, omit_defaults=True):
     approved: bool = False
     result: ToolResult | None = None
     output: Injection | None = None  # for a late call: what its turn was asked for, and its outcome's turn will be
+    client: bool = False  # it is to a client's own tool, so it waits only until the conversation goes on
+    child: str | None = None  # the session of the delegate that it has started
+    inner: tuple[PendingCall, ...] = ()  # the calls that this delegate waits for
 
     @property
     def ready(self) -> bool:
         return self.needs is None and self.result is None
+
+    @property
+    def pending(self) -> tuple[PendingCall, ...]:
+        """What the host has to answer before this call can end."""
+        if not self.needs:
+            return ()
+        return self.inner or (PendingCall(self.call.id, self.call.name, self.call.arguments, self.needs),)
+
+    def awaits(self, call_id: str) -> bool:
+        return any(call.call_id == call_id for call in self.pending)
 
     def finished(self, text: str, is_error: bool = False, **attached: Any) -> "OpenCall":
         return replace(self, needs=None, result=ToolResult(self.answers, self.call.name, text, is_error, **attached))
@@ -121,13 +144,16 @@ class Position(Struct, frozen=True, omit_defaults=True):
 
     @property
     def pending(self) -> list[PendingCall]:
-        return [PendingCall(c.call.id, c.call.name, c.call.arguments, c.needs) for c in self.waiting if c.needs]
+        return [each for call in self.waiting for each in call.pending]
 
     def close_calls(self, if_started: str = INTERRUPTED) -> tuple[tuple[StoredMessage, ...], "Position"]:
         """The message that answers the open calls, if there are any, and the position without them."""
         if not self.calls:
             return (), self
         unfinished = NOT_RUN if self.stage == "approving" else if_started
+        calls = [
+            call.finished(UNANSWERED, is_error=True) if call.needs and call.client else call for call in self.calls
+        ]
         results = tuple(
             call.result
             or ToolResult(
@@ -136,9 +162,9 @@ class Position(Struct, frozen=True, omit_defaults=True):
                 WAITING.format(needs=call.needs) if call.needs else unfinished,
                 is_error=not call.needs,
             )
-            for call in self.calls
+            for call in calls
         )
-        late = (*self.late, *((self.first, replace(call, output=self.output)) for call in self.calls if call.needs))
+        late = (*self.late, *((self.first, replace(call, output=self.output)) for call in calls if call.needs))
         return (ToolResults(results),), replace(self, calls=(), late=late)
 
     def interrupt(self, if_started: str, partial_text: str = "") -> tuple[tuple[StoredMessage, ...], "Position"]:
@@ -161,10 +187,10 @@ class Position(Struct, frozen=True, omit_defaults=True):
         A call of the paused turn goes on in that turn. A late one gets a turn of its own, in which its outcome reaches
         the model as a tool result, because that is a role which no text of a user can take.
         """
-        if any(call.needs and call.call.id == call_id for call in self.calls):
+        if any(call.awaits(call_id) for call in self.calls):
             return (), self.to("calling", tickets=(*(t for t in self.tickets if t.is_turn_id), *tickets))
         before, idle = self.set_aside()
-        first, call = number + len(before), next(call for _, call in idle.late if call.call.id == call_id)
+        first, call = number + len(before), next(call for _, call in idle.late if call.awaits(call_id))
         named = msgspec.json.encode({"call_id": call.answers, "name": call.call.name}).decode()
         fetch = ToolCall(f"outcome{first:05}", "call_outcome", named)
         asked = (call.output,) if call.output else ()
@@ -173,7 +199,10 @@ class Position(Struct, frozen=True, omit_defaults=True):
         position = idle.to("calling", first=first, tickets=tickets, calls=calls, late=late, output=call.output)
         return (*before, opening, AssistantMessage("", (fetch,))), position
 
-    def refuse_waiting(self, reason: str) -> "Position":
+    def refuse_waiting(self, reason: str, keep_clients: bool = False) -> "Position":
         """Give up every call that waits. Those of earlier turns already have a result that says they have not run."""
-        calls = tuple(call.finished(reason, is_error=True) if call.needs else call for call in self.calls)
+        calls = tuple(
+            call.finished(reason, is_error=True) if call.needs and not (keep_clients and call.client) else call
+            for call in self.calls
+        )
         return replace(self, calls=calls, late=())

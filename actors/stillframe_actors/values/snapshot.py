@@ -45,6 +45,11 @@ class ToolSpec(Struct, frozen=True):
     parameters: str  # a JSON Schema, in canonical encoding
 
 
+def tools_digest(tools: tuple[ToolSpec, ...] | None) -> str:
+    """Tells one set of a client's tools from another. It is empty for none."""
+    return digest(msgspec.json.encode(tools)) if tools else ""
+
+
 class ModelSpec(Struct, frozen=True, dict=True, omit_defaults=True):
     """The model, and the settings that shape its requests.
 
@@ -94,7 +99,7 @@ class ModelSpec(Struct, frozen=True, dict=True, omit_defaults=True):
         return "\n".join(f"{name}: {value}" for name, value in fields.items())
 
 
-class Snapshot(Struct, frozen=True, dict=True, weakref=True):
+class Snapshot(Struct, frozen=True, dict=True, weakref=True, omit_defaults=True):
     """Holds nothing unique to one session, so sessions share it: in RAM, in the store and in the provider's cache."""
 
     model: ModelSpec
@@ -103,6 +108,8 @@ class Snapshot(Struct, frozen=True, dict=True, weakref=True):
     context: str
     volatile: str
     sources: dict[str, str]  # the text of each source that went in
+    agent: str | None = None  # the named agent that it was made for
+    client_tools: str = ""  # see `tools_digest`
 
     @property
     def tiers(self) -> tuple[str, ...]:

@@ -22,8 +22,9 @@ from stillframe_actors.values.errors import ClosedError, UsageError
 
 from .. import arguments
 from ..runtime import Runtime
-from . import chat, conversation, inspector, openapi, profiles, sessions, usage
+from . import compatible, conversation, inspector, openapi, profiles, sessions, usage
 from .call import Call
+from .compatible.asking import IGNORED
 from .host import MAX_BODY_BYTES, MAX_PROFILE_REQUESTS, MAX_REQUESTS, Host
 from .keys import Authenticate, Keys, ProfileKeys
 from .operations import Endpoint, Operation
@@ -100,7 +101,7 @@ def _cors(origins: Iterable[str]) -> list[Middleware]:
     for origin in allowed:
         if not isinstance(origin, str) or not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+", origin):
             raise UsageError(f"an origin is in lower case with no path, as https://app.example.com is; got {origin!r}")
-    exposed = ["Retry-After", "X-Ignored-Parameters"]
+    exposed = ["Retry-After", IGNORED]
     policy = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed)
     return [policy] if allowed else []
 
@@ -140,7 +141,7 @@ async def get_description(call: Call) -> dict[str, Any]:
 
 
 OPERATIONS = (
-    *chat.OPERATIONS,
+    *compatible.OPERATIONS,
     *conversation.OPERATIONS,
     *sessions.OPERATIONS,
     *inspector.OPERATIONS,

@@ -1,5 +1,6 @@
 """One request with a valid key. Handlers reach a profile only through here, which is what keeps profiles apart."""
 
+from contextlib import ExitStack
 from typing import TypeVar
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -23,6 +24,7 @@ class Call:
     def __init__(self, host: Host, request: Request, grant: Grant, parameters: tuple[str, ...]) -> None:
         self.host, self.request, self.grant = host, request, grant
         self.runtime, self.system = host.runtime, host.system()
+        self.cleanup = ExitStack()  # closed when the answer has ended
         raw = request.scope["query_string"]
         try:
             self.query = dict(parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")) if raw else {}
@@ -46,6 +48,17 @@ class Call:
     def header(self, name: str) -> str | None:
         value = self.request.headers.get(name)
         return None if value is None else _identifier(value.encode("latin-1"), name)
+
+    async def agents(self) -> list[str]:
+        """The agents that this key may name."""
+        roles = (each.loaded.role for each in (await self.profile.settings()).loaded.agents.values())
+        return [role.name for role in roles if role and (role.public or self.grant.owner)]
+
+    async def agent(self, name: str | None) -> str | None:
+        """Check the `agent` of a native route. The owner's mistakes are named by the session."""
+        if name and not self.grant.owner and name not in await self.agents():
+            raise Problem(403, "forbidden", f"there is no public agent {name[:100]!r}", param="agent")
+        return name
 
     def shown(self, value: T) -> T:
         return value if self.grant.owner else withhold(value)

@@ -4,18 +4,20 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from stillframe_actors.ports.store import Setup
 from stillframe_actors.values.events import Event, PendingCall, Reply
-from stillframe_actors.values.transcript import Image, UserMessage
+from stillframe_actors.values.transcript import File, Image, UserMessage
 
 from .. import arguments
+from ..output import JsonSchema
 from ..tools.decisions import OMITTED, read_decision
 from .call import Call
 from .operations import Operation
 from .problems import ErrorDetail, invalid
 from .sessions import SESSION
-from .turns import TurnDelivery, WatchDelivery
+from .turns import TurnDelivery, WatchDelivery, Work
 
 LAST_EVENT = "Last-Event-ID"
 
@@ -23,12 +25,15 @@ LAST_EVENT = "Last-Event-ID"
 class Said(Struct, forbid_unknown_fields=True):
     text: str
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
     def message(self, call: Call) -> UserMessage:
-        return arguments.user_message(self.text, self.images, call.system.peers.limits.message_chars)
+        return arguments.user_message(self.text, self.images, call.system.peers.limits.message_chars, self.files)
 
 
 class NewTurn(Said):
+    agent: str | None = None
+    output: dict[str, Any] | None = None  # a JSON Schema
     turn_id: str | None = None
     stream: bool = False
 
@@ -72,16 +77,15 @@ async def take_turn(call: Call, body: NewTurn) -> TurnDelivery:
     turn_id = None if body.turn_id is None else arguments.identifier(body.turn_id, "turn_id")
     if after and turn_id is None:
         raise invalid(f"{LAST_EVENT} needs the `turn_id` of the turn to go on with", "turn_id")
-    session_id = call.segment("session_id")
-    return TurnDelivery(
-        call, _Native(), body.stream, message, Setup(), session_id=session_id, turn_id=turn_id, after=after
-    )
+    setup, output = Setup(agent=await call.agent(body.agent)), None if body.output is None else JsonSchema(body.output)
+    work = Work(message, setup, call.segment("session_id"), turn_id, output=output, after=after)
+    return TurnDelivery(call, _Native(), body.stream, work)
 
 
 async def steer_turn(call: Call, body: Said) -> TurnDelivery:
     """Add a message to the running turn, and return that turn's reply. With none running, it is a turn of its own."""
-    session_id = call.segment("session_id")
-    return TurnDelivery(call, _Native(), False, body.message(call), Setup(), session_id=session_id, method="steer")
+    work = Work(body.message(call), Setup(), call.segment("session_id"), steer=True)
+    return TurnDelivery(call, _Native(), False, work)
 
 
 async def watch_turn(call: Call) -> WatchDelivery:
@@ -100,10 +104,10 @@ async def get_pending(call: Call) -> Pending:
 
 
 async def resolve_call(call: Call, body: Resolution) -> TurnDelivery:
-    """Answer a waiting call, and return the reply of the turn that goes on. The same answer again gets that reply."""
+    """Answer a waiting call, and return the turn's reply. A profile's key answers only calls to a client's tools."""
     decision = read_decision(body.call_id, body.allow, body.reason, OMITTED if body.result is UNSET else body.result)
-    session_id = call.segment("session_id")
-    return TurnDelivery(call, _Native(), body.stream, decision, Setup(), session_id=session_id, method="resolve")
+    work = Work(replace(decision, by_client=not call.grant.owner), Setup(), call.segment("session_id"))
+    return TurnDelivery(call, _Native(), body.stream, work)
 
 
 def _last_event(call: Call) -> str | None:
@@ -120,5 +124,5 @@ OPERATIONS = (
     ),
     Operation("POST", f"{SESSION}/cancel", cancel_turn, limited=False),
     Operation("GET", f"{SESSION}/pending", get_pending),
-    Operation("POST", f"{SESSION}/resolve", resolve_call, owner_only=True, reply=Reply, events=EVENTS),
+    Operation("POST", f"{SESSION}/resolve", resolve_call, reply=Reply, events=EVENTS),
 )

@@ -6,7 +6,7 @@ watches the connection, and keeps the only timer.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import anyio
@@ -39,7 +39,15 @@ class Encoder(Protocol):
 class Delivery(ABC):
     """One answer. With `outlives_client`, the work goes on after the client has left, for its retry to find."""
 
-    def __init__(self, call: Call, encoder: Encoder, stream: bool, outlives_client: bool) -> None:
+    def __init__(
+        self,
+        call: Call,
+        encoder: Encoder,
+        stream: bool,
+        outlives_client: bool,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._headers = [(name.lower().encode(), value.encode()) for name, value in (headers or {}).items()]
         self._call, self._encoder, self._stream, self._outlives_client = call, encoder, stream, outlives_client
         self._trace: TurnTrace | None = None
         self._events: Events | None = None
@@ -112,7 +120,8 @@ class Delivery(ABC):
 
     def _head(self, length: int) -> Message:
         whole = [(b"content-type", b"application/json"), (b"content-length", b"%d" % length)]
-        return {"type": "http.response.start", "status": 200, "headers": list(_STREAM) if self._stream else whole}
+        headers = [*(_STREAM if self._stream else whole), *self._headers]
+        return {"type": "http.response.start", "status": 200, "headers": headers}
 
     async def _watch(self, work: anyio.CancelScope) -> None:
         while not (self._writing and self._ticks >= STALL_TICKS):

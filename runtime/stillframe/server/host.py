@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 import anyio
 import anyio.lowlevel
 
+from stillframe_actors.ports.profile import Profile
+
 from ..runtime import Runtime, system_of
 from ..system import System
 from .keys import Grant, Keys
@@ -31,6 +33,7 @@ class Host:
     max_body_bytes: int
     metrics: Metrics = field(default_factory=Metrics)
     open_requests: int = 0
+    continuing: set[tuple[Profile, str]] = field(default_factory=set)  # sessions whose last response is being followed
     _open_by_profile: Counter[str | None] = field(default_factory=Counter)
     _watched: System | None = None
     _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))

@@ -9,8 +9,6 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from .chat import create_chat_completion
-from .chat_request import ChatRequest
 from .operations import Operation
 from .problems import ErrorBody
 
@@ -48,8 +46,7 @@ def describe(operations: Sequence[Operation], prefix: str) -> dict[str, Any]:
 
 
 def _body(operation: Operation) -> Any:
-    # That route decodes in two steps, to name each field that it refuses.
-    return ChatRequest if operation.handler is create_chat_completion else operation.hints.get("body")
+    return operation.body or operation.hints.get("body")
 
 
 def _reply(operation: Operation) -> Any:

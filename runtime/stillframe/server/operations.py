@@ -26,6 +26,7 @@ class Operation:
     limited: bool = True  # False for what must get through an overload
     query: tuple[str, ...] = ("profile",)
     headers: tuple[str, ...] = ()
+    body: Any = None  # the JSON request, where the handler decodes it itself
     reply: Any = None  # the JSON answer, where the handler's annotation does not say
     events: Any = None  # the data of each event, if it can stream
 
@@ -49,7 +50,9 @@ class Endpoint:
             if self._operation.owner_only and not grant.owner:
                 raise Problem(403, "forbidden", "this route needs the owner's key")
             with host.admitted(grant) if self._operation.limited else nullcontext():
-                await self._answer(Call(host, request, grant, self._operation.query), send)
+                call = Call(host, request, grant, self._operation.query)
+                with call.cleanup:
+                    await self._answer(call, send)
         except ClientDisconnect:
             pass  # before its body was whole, so nothing has been done
         except Exception as error:

@@ -14,6 +14,7 @@ log = logging.getLogger("stillframe.server")
 # The first match counts. An error without a stand-in speaks only of the caller's own input, so any key may read it.
 _KINDS: tuple[tuple[type[Exception], int, str, str | None], ...] = (
     (errors.TurnConflictError, 409, "turn_conflict", None),
+    (errors.NotTheClientsError, 403, "forbidden", None),
     (errors.UsageError, 400, "invalid_request", None),
     (errors.SessionNotFoundError, 404, "session_not_found", None),
     (errors.MemoryWriteError, 422, "memory_refused", None),
@@ -22,6 +23,7 @@ _KINDS: tuple[tuple[type[Exception], int, str, str | None], ...] = (
     (errors.ClosedError, 503, "closed", None),
     (errors.ContextOverflowError, 400, "context_length_exceeded", "the request does not fit the model's window"),
     (errors.ProviderError, 502, "provider_error", "the model's provider failed"),
+    (errors.OutputError, 502, "output_invalid", None),
     (errors.CompressionError, 502, "compression_failed", "no summary could be made, and the session is unchanged"),
     (errors.StoreError, 503, "store_error", "the store failed"),
     (errors.SourceError, 500, "source_error", "a file of this profile cannot be read"),

@@ -5,13 +5,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from stillframe_actors.ports.store import SessionInfo
+from stillframe_actors.messages import Open
+from stillframe_actors.ports.store import SessionInfo, Setup
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.events import Rebuilt
 from stillframe_actors.values.receipts import Receipt
 from stillframe_actors.values.transcript import Message
 
 from .call import Call
+from .client_tools import Function, read_tools
 from .operations import Operation
 from .problems import invalid
 
@@ -23,6 +25,8 @@ FURTHEST = 10**9
 class NewSession(Struct, forbid_unknown_fields=True):
     id: str | None = None
     instructions: str | None = None
+    agent: str | None = None
+    tools: list[Function] | None = None
 
 
 class OpenedSession(Struct):
@@ -71,7 +75,12 @@ async def list_sessions(call: Call) -> SessionPage:
 
 async def open_session(call: Call, body: NewSession) -> OpenedSession:
     """Create or resume a session. With no ID, a random one is made."""
-    session = await call.runtime.session(body.id, profile=call.profile.name, instructions=body.instructions)
+    agent, tools = await call.agent(body.agent), None if body.tools is None else read_tools(body.tools)
+    session = await call.runtime.session(
+        body.id, profile=call.profile.name, instructions=body.instructions, agent=agent
+    )
+    if tools is not None:
+        await call.system.sessions((call.profile, session.id)).ask(Open(Setup(tools=tools), create=False))
     return OpenedSession(session.id, session.profile)
 
 

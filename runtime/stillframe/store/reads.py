@@ -185,8 +185,10 @@ def keys(sql: Sql, profile: str | None = None) -> list[SessionKey]:
 
 
 def lengths(sql: Sql, profile: str) -> dict[int, tuple[int, int]]:
-    """For each of a profile's sessions: how many messages it has, and how often messages were taken out of it."""
-    rows = sql(f"SELECT row_id, {END_OF}, revision FROM sessions s WHERE profile = ?", (digest(profile),))
+    """For each listed session of a profile: how many messages it has, and how often some were taken out of it."""
+    rows = sql(
+        f"SELECT row_id, {END_OF}, revision FROM sessions s WHERE profile = ? AND listed = 1", (digest(profile),)
+    )
     return {row: (length, revision) for row, length, revision in rows}
 
 

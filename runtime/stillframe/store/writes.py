@@ -42,8 +42,10 @@ def lock(sql: Sql, targets: Sequence[Lease | SessionKey]) -> None:
 
 
 def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None:
-    (profile, session_id), listed = digests(key), int(not dump.setup.transient)
+    (profile, session_id), listed = digests(key), int(not dump.setup.transient and not dump.setup.root)
     parent = digest(dump.parent) if dump.parent else ""
+    if dump.setup.root and not sql(f"SELECT 1 FROM sessions WHERE {BY_KEY} {{FOR SHARE}}", (profile, parent)):
+        return None  # nothing would ever erase it
     inserted = sql(
         "INSERT INTO sessions (profile, id, owner_epoch, created, updated, head, listed, requests, forked_at, parent) "
         f"VALUES (?, ?, 1, ?, ?, ?, ?, ?, ?, (SELECT row_id FROM sessions WHERE {BY_KEY})) "
@@ -195,9 +197,12 @@ def _without_text(request: LoggedRequest) -> LoggedRequest:
 
 def to_erase(sql: Sql, profile: str, session_id: str | None) -> list[int]:
     """The next sessions to erase. A large profile goes in steps, so that other commits get their turn."""
-    where, names = ("profile = ?", [profile]) if session_id is None else (BY_KEY, [profile, session_id])
-    rows = sql(f"SELECT row_id FROM sessions WHERE {where} LIMIT {SESSIONS_PER_ERASURE}", list(map(digest, names)))
-    return [row for (row,) in rows]
+    select = f"SELECT row_id FROM sessions WHERE profile = ? %s LIMIT {SESSIONS_PER_ERASURE}"
+    if session_id is None:
+        return [row for (row,) in sql(select % "", [digest(profile)])]
+    own = [row for (row,) in sql(select % "AND id = ?", [digest(profile), digest(session_id)])]
+    delegates = sql(select % "AND listed = 0 AND parent = ?", [digest(profile), *own]) if own else []
+    return [*(row for (row,) in delegates), *own][:SESSIONS_PER_ERASURE]  # it goes last, since they are found by it
 
 
 def erase(sql: Sql, rows: Sequence[int]) -> set[int]:

@@ -12,12 +12,12 @@ from stillframe_actors.kernel import Workers
 from stillframe_actors.peers import Peers
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.ports.store import Setup
-from stillframe_actors.ports.tools import Delegate, Tool, Toolset
+from stillframe_actors.ports.tools import ClientTool, Delegate, Tool, Toolset
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.roles import Role
 from stillframe_actors.values.settings import Settings
-from stillframe_actors.values.snapshot import TOOLS, Snapshot
+from stillframe_actors.values.snapshot import TOOLS, Snapshot, ToolSpec
 
 from ..agent import Agent
 from .builtin import ActorTools
@@ -71,13 +71,13 @@ class RuntimeToolbox:
         frozen: Snapshot | None = None,
     ) -> Toolset:
         if setup.transient and setup.transient.bare:
-            return Toolset(())
+            return Toolset(map(ClientTool, setup.tools or ()))
         memory = settings.memory.memory_enabled and not setup.transient
         role, tools_off = settings.loaded.role, settings.loaded.hermes.tools_off
         if role and not role.mcp_servers:
-            return self._toolset(role, memory, skills, bool(setup.cwd), (), (), tools_off)
+            return self._toolset(role, memory, skills, bool(setup.cwd), (), (), tools_off, setup.tools or ())
         remote, notices = await self._servers.select(profile, settings, exact, frozen)
-        return self._toolset(role, memory, skills, bool(setup.cwd), remote, notices, tools_off)
+        return self._toolset(role, memory, skills, bool(setup.cwd), remote, notices, tools_off, setup.tools or ())
 
     def forget(self, profile: Profile) -> None:
         """Stop the MCP servers that only this profile used."""
@@ -92,6 +92,7 @@ class RuntimeToolbox:
         remote: tuple[RemoteTool, ...],
         notices: tuple[Notice, ...],
         tools_off: tuple[tuple[str, str], ...],
+        clients: tuple[ToolSpec, ...],
     ) -> Toolset:
         tools: list[Tool] = []
         if memory:
@@ -117,7 +118,7 @@ class RuntimeToolbox:
                 notices += (Notice(TOOLS, f"the delegate {name!r} is left out, because a tool has that name"),)
             else:
                 offered.append(Delegate.of(name, description))
-        return Toolset(offered, notices)  # the host's function wins a clash of names
+        return Toolset((*map(ClientTool, clients), *offered), notices)  # the later tool wins a clash of names
 
 
 def _host_tools(functions: Iterable[Callable[..., Any] | ExternalTool], workers: Workers) -> list[Tool]:

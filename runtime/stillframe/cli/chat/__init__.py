@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from stillframe_actors.values.errors import UsageError
+
 from ...runtime import Runtime
 from ..common import Place, current_folder, home_option, profile_option
 from ..homes import WORKSPACE_TOOLS, cwd_option, find, run_in_home
@@ -30,6 +32,7 @@ def _tool_that_asks(name: str) -> str:
 @click.option(
     "-r", "--resume", metavar="[ID]", is_flag=False, flag_value=_LATEST, help="Go on with a session, or the latest."
 )
+@click.option("--agent", metavar="NAME", help="One of the agents in config.yaml. With --resume, it takes over.")
 @click.option(
     "--allow",
     type=_tool_that_asks,
@@ -44,6 +47,7 @@ def _tool_that_asks(name: str) -> str:
 def command(
     query: str | None,
     resume: str | None,
+    agent: str | None,
     allow: tuple[str, ...],
     cwd: str | None,
     home: Path | None,
@@ -55,18 +59,24 @@ def command(
     Replies go to standard output, and everything else to standard error. Type /help for the commands.
     """
     place, flags = find(home, profile), Flags(**given)
-    choice = choose(place.folders, flags).usable()
+    choice = choose(place.folders, flags)
+    if not agent:  # an agent may have a model of its own
+        choice.usable()
+    elif agent not in choice.settings.loaded.agents:
+        raise UsageError(choice.settings.no_such_agent(agent))
+    elif choice.settings.for_agent(agent).loaded.model_problem:
+        choice.usable()
     if choice.found_key:
         note(f"Using {choice.settings.model.default}, because {choice.found_key} is set. --model chooses another.")
     screen = Screen()
 
     async def chat(runtime: Runtime) -> int:
         runtime.configure(place.profile, choice.config)
-        conversation = Conversation(runtime, place, flags, screen)
+        conversation = Conversation(runtime, place, flags, screen, agent)
         if resume is None:
             await conversation.start(cwd or current_folder())
         else:
-            await conversation.resume(None if resume == _LATEST else resume, cwd, flags.model)
+            await conversation.resume(None if resume == _LATEST else resume, cwd, flags.model, agent)
         try:
             return await converse(conversation, query)
         finally:

@@ -20,7 +20,8 @@ from .screen import Screen
 class Conversation:
     session: Session
 
-    def __init__(self, runtime: Runtime, place: Place, flags: Flags, screen: Screen) -> None:
+    def __init__(self, runtime: Runtime, place: Place, flags: Flags, screen: Screen, agent: str | None) -> None:
+        self._agent = agent  # of new sessions
         self.runtime, self.place, self.profile, self.screen = runtime, place, place.profile, screen
         self.flags = flags  # as the command line gave them, or as /model has changed them since
         self.attached: list[File | Image] = []  # for the next message
@@ -30,16 +31,18 @@ class Conversation:
         self.message_chars = self._system.peers.limits.message_chars
 
     async def start(self, cwd: str) -> None:
-        self.session = await self.runtime.session(profile=self.profile, cwd=cwd)
+        self.session = await self.runtime.session(profile=self.profile, cwd=cwd, agent=self._agent)
         self._started_here = True
 
-    async def resume(self, session_id: str | None, cwd: str | None, model: str | None) -> None:
+    async def resume(
+        self, session_id: str | None, cwd: str | None, model: str | None, agent: str | None = None
+    ) -> None:
         if session_id is None:
             stored = await self.runtime.sessions(profile=self.profile)
             if not stored:
                 raise SessionNotFoundError("there is no stored session to resume in this profile")
             session_id = stored[0].id
-        self.session = await self.runtime.session(session_id, profile=self.profile, cwd=cwd, create=False)
+        self.session = await self.runtime.session(session_id, profile=self.profile, cwd=cwd, agent=agent, create=False)
         self._started_here = False
         if model and model != (await self.snapshot()).model.name:  # the snapshot froze the old one
             self.screen.show(await self.session.refresh())

@@ -1,0 +1,96 @@
+"""Earlier responses. Each is a bookmark in a session of its key's profile, and its ID says which session.
+
+So there is no table of responses: one is found in any replica, and is gone when its session is.
+"""
+
+import re
+import secrets
+
+from msgspec import Struct
+
+from stillframe_actors.messages import Fork
+from stillframe_actors.ports.store import Bookmark, SessionKey, Standing, TurnRecord
+from stillframe_actors.values.position import bookmark_ticket
+
+from ...session import new_id
+from ..call import Call
+from ..problems import Problem
+from .responses_request import CallItem, MessageItem, Reference, Said
+
+REFERRED_RESPONSES = 1000  # in one request
+
+# A name is a session's ID and a random part. The ID of a response, and those of its items, are made from it.
+_ID = re.compile(r"(resp|msg|fc)_([0-9a-f]{40})(?:_(\d{1,6}))?")
+_SESSION_CHARS = 16
+
+
+def new_name(session_id: str | None) -> str:
+    return (session_id or new_id(None)) + secrets.token_hex(12)
+
+
+def name_in(item_id: str | None) -> str | None:
+    """The name of the response that has this ID, or gave an item with it. None if it cannot be one of ours."""
+    found = _ID.fullmatch(item_id or "")
+    return found[2] if found else None
+
+
+class Stored(Struct, frozen=True):
+    name: str
+    standing: Standing
+    record: TurnRecord
+    bookmark: Bookmark
+
+    @property
+    def session_id(self) -> str:
+        return self.name[:_SESSION_CHARS]
+
+    @property
+    def is_latest(self) -> bool:
+        return self.standing.running is None and self.bookmark == Bookmark(self.standing.end, self.standing.position)
+
+
+async def find(call: Call, name: str | None) -> Stored | None:
+    if name is None:
+        return None
+    key, ticket = SessionKey(call.profile.key, name[:_SESSION_CHARS]), bookmark_ticket(name)
+    standing = await call.system.peers.stores.read(lambda store: store.standing(key, ticket.id))
+    if not standing or not standing.record or not standing.record.bookmark or standing.rewound:
+        return None
+    return Stored(name, standing, standing.record, standing.record.bookmark)
+
+
+def not_found(code: str, item_id: str, param: str) -> Problem:
+    message = f"{item_id[:100]!r} is not in this profile: it was not stored, or was deleted or rewound"
+    return Problem(404, code, message, param=param)
+
+
+async def without_references(call: Call, items: list[Said | Reference]) -> list[Said]:
+    """Put the items themselves in place of references to them."""
+    names = {name_in(item.id) for item in items if isinstance(item, Reference)}
+    if len(names) > REFERRED_RESPONSES:
+        raise Problem(400, "invalid_request", "too many references; use `previous_response_id`", param="input")
+    found = {name: await find(call, name) for name in names}
+    return [_item(item.id, found[name_in(item.id)]) if isinstance(item, Reference) else item for item in items]
+
+
+def _item(item_id: str, stored: Stored | None) -> Said:
+    if stored:
+        reply = stored.record.reply
+        if item_id == f"msg_{stored.name}":
+            return MessageItem("assistant", reply.text, item_id)
+        for index, pending in enumerate(reply.pending):
+            if item_id == f"fc_{stored.name}_{index}":
+                return CallItem(pending.call_id, pending.name, pending.arguments, item_id)
+    raise not_found("item_not_found", item_id, "input")
+
+
+async def go_on_from(call: Call, stored: Stored, keep: bool) -> str:
+    """The ID of a session that ends with this response: its own if nothing has followed it, and otherwise a fork."""
+    address, taken = (call.profile, stored.session_id), call.host.continuing
+    if keep and address not in taken:
+        taken.add(address)  # or two requests that follow one response would both go on in its session
+        call.cleanup.callback(taken.remove, address)
+        if (now := await find(call, stored.name)) and now.is_latest:
+            return stored.session_id
+    await call.system.sessions(address).ask(Fork(session_id := new_id(None), 0, stored.bookmark, transient=not keep))
+    return session_id
