@@ -1,14 +1,17 @@
 """What profiles share on the way to a provider: the limit on open requests, the event loop, and a rate limit."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 import anyio
 import pytest
 
 from stillframe import ProviderError
-from tests.support.provider import Fail
+from stillframe.runtime import system_of
+from tests.providers.wire import CHAT, Canned, hosted, saying
+from tests.support.files import write
+from tests.support.provider import Fail, until
 
 WAIT = 0.03
 
@@ -57,3 +60,26 @@ async def test_a_sustained_storm_of_429s_costs_only_the_retries_and_leaves_each_
     assert [len(times) for times in arrivals.values()] == [4] * count * rounds
     assert min(later - earlier for times in arrivals.values() for earlier, later in pairwise(times)) >= WAIT
     assert len({request.port for request in provider.requests}) <= 8
+
+
+async def test_a_profile_that_sets_its_own_limit_keeps_it_and_changes_no_others(home):
+    class Slow(Canned):
+        async def answer(self, request):
+            await gate.wait()
+            return await super().answer(request)
+
+    gate, model = anyio.Event(), Slow(saying(CHAT, "ok"))
+    write(home / "config.yaml", "model: {max_concurrency: 3}")
+    write(home / "profiles/filed/config.yaml", "model: {max_concurrency: 1}")
+    names = ["shares", "shares-too", "high", "low", "filed"]
+    async with hosted(model, {}, home=home, prompt_caching={"cold_wait": 0}) as runtime:
+        runtime.configure("high", {"model": {"max_concurrency": 5}})
+        runtime.configure("low", {"model": {"max_concurrency": 1}})
+        async with anyio.create_task_group() as tasks:
+            for name in names * 6:
+                tasks.start_soon((await runtime.session(profile=name)).send, name)
+            await until(lambda: system_of(runtime).peers.provider.statistics().running == 30)
+            await anyio.wait_all_tasks_blocked()
+            waiting = Counter(body["messages"][-1]["content"].removesuffix("-too") for body in model.bodies)
+            gate.set()
+    assert (waiting, len(model.requests)) == ({"shares": 3, "high": 5, "low": 1, "filed": 1}, 30)

@@ -57,6 +57,7 @@ class Recovery:
         known = self._context.messages if unsent else self._context.messages[: view.prompt.length]
         self._messages, self._new = (*known, *self._context.as_sent(unsent[:-1])), unsent[-1:]
         self._refusal_counts = False
+        self._worth_probes = False
         self._stateless = bool(view.setup.transient)  # its history is the caller's, who sends it anew each time
 
     async def after_error(self, error: ProviderError, repeated: bool) -> Remedy | str:
@@ -65,10 +66,11 @@ class Recovery:
         Raises ContextOverflowError if the history is just too large. `repeated` says that the last request failed too.
         """
         frozen = self._context.snapshot
+        self._worth_probes = repeated or self._is_large() or refusals.names_content(error)
         names_new_part = refusals.parts_named(error) - set(frozen.model.without)
         if names_new_part or self._stateless or not self._messages or not refusals.is_invalid(error):
             return await self._other_settings(error) or ""
-        if not (repeated or self._is_large() or refusals.names_content(error)):
+        if not self._worth_probes:
             return await self._other_settings(error) or _SEND_AGAIN
         if alone := await self._objection_without_history(frozen):
             return await self._other_settings(alone, confirmed=True) or _NOT_HISTORY
@@ -108,7 +110,8 @@ class Recovery:
             left_out |= refusals.parts_named(error)
             fresh = await self._assemble(tuple(sorted(left_out)))
             same_model = replace(fresh.model, revision=tried.model.revision) == tried.model
-            if same_model and (fresh.sources == tried.sources or not refusals.is_invalid(error)):
+            suspect_sources = fresh.sources != tried.sources and self._worth_probes and refusals.is_invalid(error)
+            if same_model and not suspect_sources:
                 return None
             if same_model and not confirmed and not await self._objection_without_history(frozen):
                 return None  # a refusal that has passed is no reason to give up the cached prefix

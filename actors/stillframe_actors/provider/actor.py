@@ -137,7 +137,7 @@ class ProviderActor(Actor[ProviderMessage]):
             self._cold_start.readable(snapshot, attempt.at)
             self._cold_start.release(claimed)
 
-        await self._admission.enter(message.profile, message.settings.model.max_concurrency)
+        pool = await self._admission.enter(message.profile, message.settings)
         attempt = Attempt(clock.now(), error=CANCELLED, resumed=resumed)
         try:
             try:  # the body is made only now, so that those who wait hold no copy of their history
@@ -146,7 +146,7 @@ class ProviderActor(Actor[ProviderMessage]):
                 transport = pings.PingTransport(self._transport, snapshot.model) if ping else self._transport
                 completion = await read_reply(transport, request, decoder, attempt, on_start)
             finally:
-                self._admission.leave()
+                self._admission.leave(pool)
                 attempt.usage, attempt.seconds = decoder.usage, clock.now() - attempt.at
             attempt.error = None
             return completion

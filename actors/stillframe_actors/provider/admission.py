@@ -1,45 +1,35 @@
-"""The limit on open requests to one endpoint. Profiles take turns, so a busy one cannot starve the rest."""
+"""The limits on open requests to one endpoint.
 
-from collections import OrderedDict
+Profiles that inherit `model.max_concurrency` share its places, and take turns. One that sets its own has its own.
+"""
 
-import anyio
+from ..kernel.fair_limit import FairLimit
+from ..values.settings import Settings
+
+Pool = tuple[str | None, int]  # the profile that owns it, unless it is shared, and its size
 
 
 class Admission:
     def __init__(self) -> None:
-        self._limit = 0
-        self._running = 0
-        # Ordered sets: both lines are served from the front, and a cancelled request leaves from anywhere.
-        self._waiting: OrderedDict[str, OrderedDict[anyio.Event, None]] = OrderedDict()
+        self._pools: dict[Pool, FairLimit] = {}  # only those in use
 
-    async def enter(self, profile: str, limit: int) -> None:
-        """The limit is the latest one given, so that a change to the configuration applies at once."""
-        self._limit = limit
-        if self._running < limit and not self._waiting:
-            self._running += 1
-            return
-        line = self._waiting.setdefault(profile, OrderedDict())
-        line[admitted := anyio.Event()] = None
-        self._admit()
+    async def enter(self, profile: str, settings: Settings) -> Pool:
+        """Wait for a place, and return the pool to leave. A new limit is a new pool, so it applies at once."""
+        size = settings.model.max_concurrency
+        pool = (profile if settings.loaded.own_concurrency else None, size)
+        if pool not in self._pools:
+            self._pools[pool] = FairLimit(size)
         try:
-            await admitted.wait()
+            await self._pools[pool].enter(profile)
         except BaseException:
-            if admitted.is_set():
-                self.leave()
-            else:
-                del line[admitted]
-                if not line:
-                    del self._waiting[profile]
+            self._drop_if_idle(pool)
             raise
+        return pool
 
-    def leave(self) -> None:
-        self._running -= 1
-        self._admit()
+    def leave(self, pool: Pool) -> None:
+        self._pools[pool].leave()
+        self._drop_if_idle(pool)
 
-    def _admit(self) -> None:
-        while self._waiting and self._running < self._limit:
-            profile, line = self._waiting.popitem(last=False)
-            line.popitem(last=False)[0].set()
-            self._running += 1
-            if line:
-                self._waiting[profile] = line
+    def _drop_if_idle(self, pool: Pool) -> None:
+        if not self._pools[pool].taken:
+            del self._pools[pool]

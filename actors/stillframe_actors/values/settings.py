@@ -176,6 +176,7 @@ class Loaded(Struct, frozen=True):
     model_problem: str | None = None  # why no request can be made, and what to set
     fell_back: bool = False  # a file could not be used, so its last good text was
     price_step: int | None = None  # the prompt size at which the price rises, unless `compression.threshold` is set
+    own_concurrency: bool = False  # the profile sets `model.max_concurrency` itself, so it shares the limit with none
     default_dialect: bool = False  # `model.api_mode` is not set
     store_problem: str | None = None  # why `sessions.store` cannot be opened
     hermes: HermesSettings = HermesSettings()

@@ -15,6 +15,7 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Settings
 
 from .agents import with_agents
+from .hermes.keys import look_up
 from .layers import Layer, build
 
 FILES = (".env", "config.yaml")
@@ -47,7 +48,9 @@ class ConfigLoader:
         while True:
             try:
                 texts = {path: self._last_good[path] if path in broken else self._read(path) for path in paths}
-                settings = self._build(tuple((p, text) for p, text in texts.items() if text is not None), overrides)
+                found = tuple((path, text) for path, text in texts.items() if text is not None)
+                own_file = paths[-1] if len(folders) > 1 and texts[paths[-1]] is not None else None
+                settings = self._build(found, overrides, own_file)
                 break
             except (SourceError, ConfigError) as error:  # a file that is not to blame keeps its current text
                 blamed = next((path for path in paths if str(error).startswith(str(path))), None)
@@ -70,7 +73,10 @@ class ConfigLoader:
             raise ConfigError(f"{path} has become empty (delete it to go back to the defaults)")
         return text
 
-    def _parse(self, texts: tuple[tuple[Path, str], ...], overrides: tuple[Overlay | None, ...]) -> Settings:
+    def _parse(
+        self, texts: tuple[tuple[Path, str], ...], overrides: tuple[Overlay | None, ...], own_file: Path | None = None
+    ) -> Settings:
+        """`own_file` is the profile's config.yaml, if it has one besides the root's."""
         variables: dict[str, str] = {}
         layers = []
         for path, text in texts:
@@ -81,8 +87,14 @@ class ConfigLoader:
         layers += [overlay.layer for overlay in (*self._overlays, *overrides) if overlay]
         environment = {**os.environ, **variables}
 
+        own = [layer for layer in layers if own_file and layer.origin == str(own_file)]
+        own += [overlay.layer for overlay in overrides if overlay]
+
         def overlaid(more: list[Layer]) -> Settings:
-            return build([*layers, *more, *self._fixed], environment, set(variables), self._in_process)
+            settings = build([*layers, *more, *self._fixed], environment, set(variables), self._in_process)
+            if any(isinstance(values, Mapping) and look_up(values, "model.max_concurrency") for _, values in own):
+                return replace(settings, loaded=replace(settings.loaded, own_concurrency=True))
+            return settings
 
         return with_agents(overlaid([]), layers, overlaid)
 
