@@ -1,9 +1,15 @@
 """`stillframe usage`."""
 
+import runpy
+from pathlib import Path
+
+import anyio
 import pytest
 
+from tests.support.files import write
 from tests.support.provider import Say
 
+EXAMPLE = Path(__file__).parents[2] / "examples/slow_customers.py"
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 200}}
 
 
@@ -31,3 +37,19 @@ def test_an_empty_home_an_unpriced_model_and_bad_flags_are_explained(cli, home, 
     assert "no known price" in result.stdout and "$" not in result.stdout and "model.price" in result.stderr
     assert "such as 7d" in cli.error("usage", "--since", "7")
     assert "by takes profile" in cli.error("usage", "--by", "user")
+
+
+def test_the_manuals_way_from_a_high_bill_to_a_tested_mend(cli, project):
+    def run_example(name):
+        anyio.run(runpy.run_path(str(EXAMPLE))["main"], name)
+        return cli.json("usage", "--home", name)
+
+    before = run_example("shop")
+    assert list(before["lost_cost"]) == ["ttl_expired"]
+    advice = cli.json("loadtest", "--replay", "shop", "--compare")["advice"]
+    assert advice["settings"] == {"prompt_caching.cache_ttl": "1h"}
+    write(project / "mended/config.yaml", advice["config"])
+    after = run_example("mended")
+    assert before["total"]["cost"] - after["total"]["cost"] == pytest.approx(advice["saving"], rel=0.02)
+    for name, status in (("shop", 1), ("mended", 0)):
+        cli("loadtest", "--replay", name, "--max-cost", 0.1, status=status)
