@@ -10,10 +10,11 @@ from pathlib import Path
 import anyio
 import pytest
 
-from stillframe import Runtime, hooks
+from stillframe import Agent, Runtime, hooks
 from stillframe.loadtest.simulated_time import SimulatedClock, run_in_simulated_time
 from stillframe.simulator import Simulator, SimulatorOptions
 from tests.support.files import write
+from tests.support.provider import Fail, Say
 
 TURNS = 14
 
@@ -127,6 +128,46 @@ def test_each_rerun_is_predicted_unless_it_needs_other_summaries(loadtest, tmp_p
             (errors if same else moved).append(round(abs(run["cost"] / cost - 1), 4))
     print(f"with as many summaries: {sorted(errors)}; with more or fewer: {sorted(moved)}")
     assert len(errors) > len(moved) and max(errors) < 0.05
+
+
+def test_a_delegates_session_is_replayed_without_pings(loadtest, home, tmp_path):
+    async def delegate_twice(home, keep_alive):
+        clock, handbook = SimulatedClock(), "Be kind to all. " * 1500
+        agents = {"desk": Agent(instructions=handbook, delegates=["clerk"]), "clerk": Agent(instructions=handbook)}
+        model = {"provider": "anthropic", "default": "claude-sonnet-5-5"}
+        config = {"model": model, "prompt_caching": {"keep_alive": keep_alive}}
+        async with Runtime(home, config=config, agents=agents, model=Simulator(clock=clock), clock=clock) as runtime:
+            session = await runtime.session(agent="desk")
+            for pause in (0, 700):
+                await anyio.sleep(pause)
+                await session.send('call clerk {"task": "Count the nails."}')
+            totals[keep_alive] = await runtime.usage(by=["agent", "purpose"])
+
+    totals = {}
+    run_in_simulated_time(delegate_twice(home, "off"))
+    run_in_simulated_time(delegate_twice(tmp_path / "rerun", "auto"))
+    real = {(row.agent, row.purpose): row.requests for row in totals["auto"]}
+    assert real == {("clerk", "turn"): 2, ("desk", "keep_alive"): 2, ("desk", "turn"): 4}
+    run = loadtest.run("--keep-alive auto --replay", home)
+    assert run["requests"] == {"turn": 6, "keep_alive": 2}
+    assert run["cost"] == pytest.approx(sum(row.cost for row in totals["auto"]), rel=0.05)
+
+
+def test_a_fallbacks_requests_keep_their_own_price(loadtest, home, provider):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 0}}
+    provider.script(Say(usage=usage), Fail(503), Say(usage=usage))
+    spare = {"default": "spare", "base_url": provider.url, "price": {"input": 3000, "output": 0}}
+    model = {"price": {"input": 1000, "output": 0}, "fallbacks": [spare]}
+    write(home / "config.yaml", json.dumps(provider.config(model=model, agent={"api_max_retries": 0})))
+
+    async def chat():
+        async with Runtime(home) as runtime:
+            for _ in range(2):
+                await (await runtime.session("s")).send("Hello")
+
+    anyio.run(chat)
+    report = loadtest.report("--on-drift rebuild --replay", home)
+    assert report["recorded_cost"] == report["runs"][0]["cost"] == 4 and report["notices"] == []
 
 
 def test_evictions_are_carried_over_and_named(loadtest, home):
