@@ -48,6 +48,8 @@ SDK, SDK_AIOHTTP, HERMES = "openai SDK", "openai SDK, aiohttp", "Hermes Agent"
 _LIBRARIES = {"OpenAI Agents SDK": "openai_agents", "Pydantic AI": "pydantic_ai", "LangGraph": "langgraph"}
 FRAMEWORKS, SDKS = (*_LIBRARIES, HERMES), (SDK, SDK_AIOHTTP)
 _SMALL = {"sessions": 2, "turns": 3}
+_NOISE = ("turns", "photos", "essays", "reads", "forks", "memory")
+_PAGES = ("history", "receipts", "sessions")
 
 
 def _frameworks(options, hermes):
@@ -205,6 +207,22 @@ ROWS = [
         [Case(OURS, "stillframe")],
         [Target(OURS, "busy_p99_ms", (OURS,), 2, base_figure="quiet_p99_ms")],
         {"sessions": 2, "others": 1, "rate": 4, "rounds": 1},
+    ),
+    Row(
+        "neighbours",
+        "A quiet profile's turns beside one that does the worst that its key allows",
+        "neighbours",
+        [Case(kind, "server", {"kind": kind}) for kind in _NOISE],
+        [Target(kind, "beside_p99_ms", (kind,), 2, base_figure="alone_p99_ms") for kind in _NOISE],
+        {"connections": 2, "turns": 20},
+    ),
+    Row(
+        "paging",
+        "A page from a session or a profile a hundred times the size",
+        "paging",
+        [Case(OURS, "stillframe")],
+        [Target(OURS, f"{page}_many_ms", (OURS,), 1.5, base_figure=f"{page}_few_ms") for page in _PAGES],
+        {"few": 4, "many": 8},
     ),
     Row(
         "model",

@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from .. import homes, mock
@@ -35,17 +35,24 @@ class _Sessions:
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-@asynccontextmanager
-async def connect(url, folder, *, dialect=CHAT, server_backend="asyncio"):
-    """Run `stillframe serve`. It has the built-in tools only, since a command cannot be given functions."""
-    home = homes.write_home(folder / "home", url, model=homes.streaming_model_config(url, dialect))
-    command = [sys.executable, "-m", "stillframe", "serve", "--home", home, "--port", "0", "--backend", server_backend]
+@contextmanager
+def serving(home, *options):
+    """Run `stillframe serve`, and give its process, with its address as `url`."""
+    command = [sys.executable, "-m", "stillframe", "serve", "--home", home, "--port", "0", *options]
     variables = os.environ | {"STILLFRAME_API_KEY": API_KEY}
     with subprocess.Popen(command, cwd=mock.ROOT, env=variables, stdout=subprocess.PIPE, text=True) as server:
         try:
-            address = server.stdout.readline().rpartition(" at ")[2].strip()
-            require(address.startswith("http://"), "the server did not start")
-            async with protocol.dialling(address, CHAT) as dial:
-                yield _Sessions(dial, server.pid)
+            server.url = server.stdout.readline().rpartition(" at ")[2].strip()
+            require(server.url.startswith("http://"), "the server did not start")
+            yield server
         finally:
             server.kill()
+
+
+@asynccontextmanager
+async def connect(url, folder, *, dialect=CHAT, server_backend="asyncio"):
+    """It has the built-in tools only, since a home cannot name functions."""
+    home = homes.write_home(folder / "home", url, model=homes.streaming_model_config(url, dialect))
+    with serving(home, "--backend", server_backend) as server:
+        async with protocol.dialling(server.url, CHAT) as dial:
+            yield _Sessions(dial, server.pid)
