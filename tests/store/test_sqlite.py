@@ -148,7 +148,7 @@ async def test_a_damaged_record_fails_its_own_session_by_the_database_s_name(on,
 
 
 async def test_an_erasure_that_a_reader_holds_up_says_so_and_is_finished_by_the_next(on, home, monkeypatch):
-    monkeypatch.setattr("stillframe.store.sqlite.BUSY_SECONDS", 0.2)
+    monkeypatch.setattr("stillframe.store.writer.SCRUB_SECONDS", 0.2)
     async with on(None) as runtime:
         await (await runtime.session(profile="alice")).send("secret")
         with closing(sqlite3.connect(home / "stillframe.db")) as reader:

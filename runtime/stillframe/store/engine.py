@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
+import msgspec
+
 from stillframe_actors.values.errors import StoreError
 
 T = TypeVar("T")
@@ -35,10 +37,18 @@ class Engine(Protocol):
         It may be called again after a transaction that did not commit, so it must have no other effect.
         """
 
-    def scrub(self) -> None:
-        """After a deletion has committed, remove what remains of it from the database's files."""
+    def scrub(self) -> bool:
+        """Remove what remains of committed deletions from the database's files. False if a reader is in the way."""
 
     def close(self) -> None: ...
+
+
+def decoding(engine: Engine, query: Callable[[Sql], T], sql: Sql) -> T:
+    """Run a query, and report a record that it cannot decode by the database's name."""
+    try:
+        return query(sql)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StoreError(f"{engine.name} holds a damaged record: {error}") from error
 
 
 def check_version(name: str, version: int) -> None:

@@ -82,8 +82,9 @@ class PostgresEngine:
                 client.disconnect()
                 raise
 
-    def scrub(self) -> None:
+    def scrub(self) -> bool:
         """The server's files are its own: deleted rows stay in them until its vacuum and log recycling."""
+        return True
 
     def close(self) -> None:
         self._closing.set()

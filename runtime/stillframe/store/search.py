@@ -25,6 +25,7 @@ QUERY_CHARS = 1000
 HITS = 100
 SNIPPET_CHARS = 300
 MESSAGES_PER_STEP = 100
+STEP_SECONDS = 0.02
 INDEX_BYTES = 256 * 2**20  # for one profile, and for all that are kept between searches
 INDEXES = 256
 
@@ -66,7 +67,7 @@ class Search:
         finally:
             index.users -= 1
             self._trim()
-        found: Found = await self._read(reads.messages_at, places) if places else {}
+        found: Found = await self._read(profile, reads.messages_at, places) if places else {}
         return await self._thread.run(lambda: [_hit(*found[place], words) for place in places if place in found])
 
     def drop(self, profile: str) -> None:
@@ -75,9 +76,13 @@ class Search:
             self._thread.start(self._indexes.pop(profile).clear, lambda _: None)
 
     async def _catch_up(self, index: "_Index", profile: str) -> None:
-        missing = await self._thread.run(index.missing, await self._read(reads.lengths, profile) or {})
-        while step := list(islice(missing, MESSAGES_PER_STEP)):
-            await self._thread.run(index.add, step, await self._read(reads.messages_at, step))
+        missing = await self._thread.run(index.missing, await self._read(profile, reads.lengths, profile) or {})
+        size = 4
+        while step := list(islice(missing, size)):  # all profiles share the thread, so a step is kept short
+            began = anyio.current_time()
+            await self._thread.run(index.add, step, await self._read(profile, reads.messages_at, step))
+            quick = anyio.current_time() - began < STEP_SECONDS
+            size = min(size * 2, MESSAGES_PER_STEP) if quick else max(size // 2, 1)
 
     def _trim(self) -> None:
         size = sum(index.size for index in self._indexes.values())

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from stillframe_actors.values.errors import StoreError
 
+from . import ram_limit
 from .engine import APPLICATION_ID, SCHEMA_VERSION, Mode, Sql, check_version
 from .sqlite_schema import FROM_FORMAT_1, RAM_SCHEMA, SCHEMA
 from .upgrade import upgrade_records
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_SECONDS = 30
-RAM_PAGES = 262_144  # 1 GiB
+SCRUB_WAIT_MS = 10
 CHECKED_BYTES = 16 * 2**20  # a larger file would take too long to check at every start
 
 _POSTGRES_ONLY = re.compile(r"\{[^}]*\}")
@@ -63,15 +64,15 @@ class SqliteEngine:
         statement = statement.replace("$slots", "_slots" if self._path else "")
         return connection.execute(statement, parameters).fetchall() if statement else []
 
-    def scrub(self) -> None:
-        """The records have been zeroed, but the log still holds the old versions of their pages."""
-        deadline = time.monotonic() + BUSY_SECONDS
+    def scrub(self) -> bool:
+        """Empty the log, which holds the old versions of zeroed pages. Writers wait while this waits."""
         with self._translated():
-            # This waits for readers and writers, but not for another process's checkpoint.
-            while self._path and self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise StoreError(f"{self.name}-wal may still hold deleted text: another process is reading it")
-                time.sleep(0.01)
+            connection = self._connection()
+            connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_MS}")
+            try:
+                return not (self._path and connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         while self._connections:
@@ -84,6 +85,8 @@ class SqliteEngine:
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise self._damaged(error) from error
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL" and not self._path:
+                raise ram_limit.refusal() from error
             raise StoreError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from error
 
     def _connection(self) -> sqlite3.Connection:
@@ -113,7 +116,8 @@ class SqliteEngine:
             _use_write_ahead_log(connection)
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         else:
-            connection.execute(f"PRAGMA max_page_count = {RAM_PAGES}")
+            [(page,)] = connection.execute("PRAGMA page_size")
+            connection.execute(f"PRAGMA max_page_count = {(ram_limit.FULL_BYTES + ram_limit.RESERVE_BYTES) // page}")
         try:
             if version < SCHEMA_VERSION:
                 self._make_current(connection)
