@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from stillframe_actors.assembler.actor import AssemblerActor
 from stillframe_actors.assembler.source_cache import SourceCache
 from stillframe_actors.compressor.actor import CompressorActor
-from stillframe_actors.kernel import Actor, Directory, Workers
+from stillframe_actors.kernel import Actor, Directory, SharedWorkers, Workers
 from stillframe_actors.memory.actor import MemoryActor
 from stillframe_actors.meter import Meter
 from stillframe_actors.peers import Peers
@@ -70,7 +70,7 @@ class System:
         tasks: TaskGroup,
     ) -> None:
         self.options, self.profiles, self.source_cache, self.tasks = options, profiles, source_cache, tasks
-        self.tool_workers = Workers("tool", root.limits.tool_threads)
+        self.tool_workers = SharedWorkers("tool", root.limits.tool_threads, spare=root.limits.tool_threads)
         self.directories: list[Directory[Any]] = []
         self._erasing: list[Profile] = []
         resident = root.limits.resident_sessions

@@ -1,6 +1,7 @@
 """A limit whose places are given out in turns, so that a busy group of tasks cannot starve the rest."""
 
 from collections import OrderedDict
+from collections.abc import Hashable
 
 import anyio
 
@@ -10,9 +11,9 @@ class FairLimit:
         self._places = places
         self.taken = 0
         # Ordered sets: both lines are served from the front, and a cancelled task leaves from anywhere.
-        self._waiting: OrderedDict[str, OrderedDict[anyio.Event, None]] = OrderedDict()
+        self._waiting: OrderedDict[Hashable, OrderedDict[anyio.Event, None]] = OrderedDict()
 
-    async def enter(self, group: str) -> None:
+    async def enter(self, group: Hashable) -> None:
         if self.taken < self._places:
             self.taken += 1
             return

@@ -1,13 +1,13 @@
 """A pool of threads that several owners share, so that none of them can keep the others waiting."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from itertools import islice
 from typing import TypeVar
 
 import anyio
 
+from .fair_limit import FairLimit
 from .threads import Workers, outcome
 
 T = TypeVar("T")
@@ -16,17 +16,15 @@ T = TypeVar("T")
 class SharedWorkers(Workers):
     """Owners take turns at `size` threads.
 
-    A thread cannot be taken back from a slow job. So an owner that has no job running may also have one of `spare`
-    further threads.
+    A thread cannot be taken back from a slow job. So when all are busy, an owner that has no job running gets one of
+    `spare` further threads.
     """
 
     def __init__(self, name: str, size: int, spare: int) -> None:
         super().__init__(name, size + spare)
         self._size, self._spare = size, spare
-        self._held: Counter[Hashable] = Counter()
-        self._total = 0
-        # Ordered sets: both lines are served from the front, and a job that is cancelled leaves from anywhere.
-        self._waiting: OrderedDict[Hashable, OrderedDict[anyio.Event, None]] = OrderedDict()
+        self._places = FairLimit(size)
+        self._running: Counter[Hashable] = Counter()
 
     async def run_for(
         self, owner: Hashable, work: Callable[[], T], grace: float = 0, on_start: Callable[[], None] | None = None
@@ -34,53 +32,29 @@ class SharedWorkers(Workers):
         """Like `run`, once it is this owner's turn. `on_start` is called then."""
 
         def done(_: Future[T]) -> None:
-            self._give_back(owner)
+            self._give_back(owner, spare)
             finished.set()
 
         finished = anyio.Event()
-        await self._take(owner)
+        if spare := self._places.taken == self._size and self._spare > 0 and owner not in self._running:
+            self._spare -= 1
+        else:
+            await self._places.enter(owner)
+        self._running[owner] += 1
         try:
             if on_start:
                 on_start()
             job = self.start(work, done)
         except BaseException:
-            self._give_back(owner)
+            self._give_back(owner, spare)
             raise
         return await outcome(job, finished, grace)
 
-    def _has_room(self, owner: Hashable) -> bool:
-        return self._total < self._size + (0 if owner in self._held else self._spare)
-
-    async def _take(self, owner: Hashable) -> None:
-        if owner not in self._waiting and self._has_room(owner):
-            self._give(owner)
-            return
-        line = self._waiting.setdefault(owner, OrderedDict())
-        line[turn := anyio.Event()] = None
-        try:
-            await turn.wait()
-        except BaseException:
-            if turn.is_set():
-                self._give_back(owner)
-            else:
-                del line[turn]
-                if not line:
-                    del self._waiting[owner]
-            raise
-
-    def _give(self, owner: Hashable) -> None:
-        self._held[owner] += 1
-        self._total += 1
-
-    def _give_back(self, owner: Hashable) -> None:
-        """Pass the thread to the first owner in line that may have it, which then goes to the back."""
-        self._total -= 1
-        self._held[owner] -= 1
-        if not self._held[owner]:
-            del self._held[owner]
-        for first in list(islice(filter(self._has_room, self._waiting), 1)):
-            line = self._waiting.pop(first)
-            line.popitem(last=False)[0].set()
-            self._give(first)
-            if line:
-                self._waiting[first] = line
+    def _give_back(self, owner: Hashable, spare: bool) -> None:
+        self._running[owner] -= 1
+        if not self._running[owner]:
+            del self._running[owner]
+        if spare:
+            self._spare += 1
+        else:
+            self._places.leave()

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+import anyio
 import msgspec
 from msgspec import Struct
 
@@ -42,6 +43,7 @@ class Invocation(Struct, frozen=True):
     approved: bool = False  # an approval hook said yes, rather than nothing
     lease: Lease | None = None  # under which the session's context was loaded
     made_by: Literal["agent", "review"] = "agent"
+    timeout: anyio.CancelScope | None = None  # ends the call; a tool that must queue first may move its deadline
 
 
 class ToolOutput(Struct, frozen=True):

@@ -154,8 +154,8 @@ class ToolCalls:
             given = self._tool_context, profile, settings, snapshot, self._limit, open_call.approved, self._lease
             if isinstance(tool, Delegate) and self._delegation:  # its own requests and calls have their time limits
                 return await self._delegation.run(open_call)
-            invocation = Invocation(*given, made_by="review" if self._only else "agent")
-            with anyio.move_on_after(settings.agent.tool_timeout):
+            with anyio.move_on_after(settings.agent.tool_timeout) as timeout:
+                invocation = Invocation(*given, made_by="review" if self._only else "agent", timeout=timeout)
                 return await tool.run(call.arguments, invocation)
             return ToolOutput(f"The tool timed out after {settings.agent.tool_timeout:g} s.", is_error=True)
         except ToolError as error:

@@ -1,8 +1,7 @@
 """What all requests of one app share: the runtime, the keys, the limits and the instruments."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 import anyio
@@ -12,6 +11,7 @@ from stillframe_actors.ports.profile import Profile
 
 from ..runtime import Runtime, system_of
 from ..system import System
+from .fair_share import FairShare
 from .keys import Grant, Keys
 from .metrics import Metrics
 from .problems import Problem
@@ -32,9 +32,8 @@ class Host:
     max_profile_requests: int
     max_body_bytes: int
     metrics: Metrics = field(default_factory=Metrics)
-    open_requests: int = 0
     continuing: set[tuple[Profile, str]] = field(default_factory=set)  # sessions whose last response is being followed
-    _open_by_profile: Counter[str | None] = field(default_factory=Counter)
+    _shares: FairShare = field(default_factory=FairShare)
     _watched: System | None = None
     _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))
 
@@ -55,17 +54,22 @@ class Host:
         async with self._starting:
             await anyio.lowlevel.checkpoint()
 
-    @contextmanager
-    def admitted(self, grant: Grant) -> Iterator[None]:
-        """Refuses at once, before the body is read: a queue here would only hide overload from the balancer."""
-        if not grant.owner and self._open_by_profile[grant.profile] >= self.max_profile_requests:
+    @property
+    def open_requests(self) -> int:
+        return self._shares.total
+
+    @asynccontextmanager
+    async def admitted(self, grant: Grant) -> AsyncIterator[None]:
+        """Hold a place for a request, and wait for its profile's turn.
+
+        Past a limit it refuses at once, before the body is read: a queue would only hide overload from the balancer.
+        """
+        who = (grant.owner, grant.profile)
+        if not grant.owner and self._shares.open[who] >= self.max_profile_requests:
             raise Problem(429, "overloaded", f"this profile has {self.max_profile_requests:,} requests open already")
         if self.open_requests >= self.max_requests:
             raise Problem(503, "overloaded", f"the server has {self.max_requests:,} requests open already")
-        self.open_requests += 1
-        self._open_by_profile[grant.profile] += 1
-        try:
+        with self._shares.counted(who):
+            if not grant.owner:
+                await self._shares.wait_for_turn(who)
             yield
-        finally:
-            self.open_requests -= 1
-            self._open_by_profile[grant.profile] -= 1

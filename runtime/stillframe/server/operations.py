@@ -49,7 +49,7 @@ class Endpoint:
                 raise Problem(401, "invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
             if self._operation.owner_only and not grant.owner:
                 raise Problem(403, "forbidden", "this route needs the owner's key")
-            with host.admitted(grant) if self._operation.limited else nullcontext():
+            async with host.admitted(grant) if self._operation.limited else nullcontext():
                 call = Call(host, request, grant, self._operation.query)
                 with call.cleanup:
                     await self._answer(call, send)

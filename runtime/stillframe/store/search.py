@@ -77,7 +77,7 @@ class Search:
 
     async def _catch_up(self, index: "_Index", profile: str) -> None:
         missing = await self._thread.run(index.missing, await self._read(profile, reads.lengths, profile) or {})
-        size = 4
+        size = 1
         while step := list(islice(missing, size)):  # all profiles share the thread, so a step is kept short
             began = anyio.current_time()
             await self._thread.run(index.add, step, await self._read(profile, reads.messages_at, step))

@@ -2,14 +2,16 @@
 
 import contextvars
 import inspect
+import math
 import re
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+import anyio
 import msgspec
 
-from stillframe_actors.kernel import Workers
+from stillframe_actors.kernel import SharedWorkers
 from stillframe_actors.ports.tools import Invocation, ToolOutput
 from stillframe_actors.values.errors import ToolError, UsageError
 from stillframe_actors.values.settings import Settings
@@ -20,6 +22,7 @@ from .signature import Signature
 from .typed import UNDESCRIBABLE
 
 CANCEL_GRACE_SECONDS = 2  # a thread cannot be cancelled, only waited for
+QUEUE_TIMEOUTS = 10  # a call waits for a thread for this many times `agent.tool_timeout`
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -30,7 +33,7 @@ class FunctionTool:
     def __init__(
         self,
         function: Callable[..., Any],
-        workers: Workers,
+        workers: SharedWorkers,
         needs_approval: Callable[[Settings], bool] = lambda settings: False,
     ) -> None:
         self._function, self._workers, self._needs_approval = function, workers, needs_approval
@@ -61,10 +64,25 @@ class FunctionTool:
         if inspect.iscoroutinefunction(self._function):
             result = call()
         else:
-            result = await self._workers.run(contextvars.copy_context().run, call, grace=CANCEL_GRACE_SECONDS)
+            result = await self._run_in_thread(partial(contextvars.copy_context().run, call), invocation)
         if inspect.isawaitable(result):
             result = await result
         return to_output(result)
+
+    async def _run_in_thread(self, call: Callable[[], Any], invocation: Invocation) -> Any:
+        """Wait for this profile's turn at a thread. The call's timeout starts only then."""
+        timeout, seconds = invocation.timeout or anyio.CancelScope(), invocation.settings.agent.tool_timeout
+        not_run = ToolError(f"No thread became free in {seconds * QUEUE_TIMEOUTS:g} s. The call was not run.")
+
+        def start_timeout() -> None:
+            if queued.cancel_called:
+                raise not_run
+            queued.deadline, timeout.deadline = math.inf, anyio.current_time() + seconds
+
+        timeout.deadline = math.inf
+        with anyio.move_on_after(seconds * QUEUE_TIMEOUTS) as queued:
+            return await self._workers.run_for(invocation.profile.key, call, CANCEL_GRACE_SECONDS, start_timeout)
+        raise not_run
 
 
 def decode_arguments(decode: Callable[[str], Any], arguments: str) -> Any:

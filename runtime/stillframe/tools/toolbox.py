@@ -8,7 +8,7 @@ from typing import Any
 
 from anyio.abc import TaskGroup
 
-from stillframe_actors.kernel import Workers
+from stillframe_actors.kernel import SharedWorkers
 from stillframe_actors.peers import Peers
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.ports.store import Setup
@@ -38,7 +38,7 @@ class RuntimeToolbox:
         agents: Mapping[str, Agent],
         home: Path | None,
         peers: Peers,
-        workers: Workers,
+        workers: SharedWorkers,
         tasks: TaskGroup,
     ) -> None:
         builtin = ActorTools(peers)
@@ -121,11 +121,11 @@ class RuntimeToolbox:
         return Toolset((*map(ClientTool, clients), *offered), notices)  # the later tool wins a clash of names
 
 
-def _host_tools(functions: Iterable[Callable[..., Any] | ExternalTool], workers: Workers) -> list[Tool]:
+def _host_tools(functions: Iterable[Callable[..., Any] | ExternalTool], workers: SharedWorkers) -> list[Tool]:
     return [as_tool(given) if isinstance(given, ExternalTool) else FunctionTool(given, workers) for given in functions]
 
 
-def _local_tools(enabled: Iterable[str], home: Path | None, workers: Workers) -> list[FunctionTool]:
+def _local_tools(enabled: Iterable[str], home: Path | None, workers: SharedWorkers) -> list[FunctionTool]:
     workspaces = Workspaces(home)
     files = FileTools(workspaces)
     reading: dict[str, Callable[..., Any]] = {"read_file": files.read_file, "search_files": files.search_files}
