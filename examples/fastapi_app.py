@@ -1,48 +1,87 @@
-"""A FastAPI app that embeds `Runtime`. It needs no key: `uvicorn examples.fastapi_app:app`, then
+"""A support desk for several tenants, on one `Runtime`. It needs no key: `uvicorn examples.fastapi_app:app`.
 
-curl -N localhost:8000/chats/first -H 'Authorization: Bearer alice-token' --json '{"text": "Where is A1?"}'
+    desk() { curl "localhost:8000/$2" -H "Authorization: Bearer $1" --json "$3"; }
+    desk acme-customer tickets '{"text": "I was charged twice"}'
+    desk acme-customer tickets/ID/messages '{"text": "call refund {\\"order\\": \\"A1\\"}"}'
+    desk acme-staff tickets/ID/approvals '{"call_id": "CALL_ID", "allow": true}'
+
+The simulator stands in for a model, and makes the call that a line such as `call research {"task": "..."}` asks for.
 """
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel
 
-from stillframe import Runtime, StillframeError, ToolContext, UsageError
-from stillframe.events import Event, TextDelta
+import stillframe
+from stillframe import Agent, Reply, Runtime, ToolContext, hooks
 
 
 @dataclass
-class Customer:
+class Tenant:
     name: str
     orders: dict[str, str]
 
 
-class Message(BaseModel):
-    text: str
+@dataclass
+class Ticket:
+    topic: Literal["billing", "other"]
+    urgent: bool
+    summary: str
 
 
-CUSTOMERS = {"alice-token": Customer("alice", {"A1": "shipped"}), "bob-token": Customer("bob", {"B7": "packed"})}
+TENANTS = {"acme": Tenant("acme", {"A1": "paid"}), "globex": Tenant("globex", {"B7": "paid"})}
+TOKENS = {f"{name}-{role}": (tenant, role) for name, tenant in TENANTS.items() for role in ("customer", "staff")}
+STATUSES = {stillframe.UsageError: 400, stillframe.SessionNotFoundError: 404, stillframe.BudgetError: 429}
 
 
-async def signed_in(credentials: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> Customer:
-    """Your own sign-in goes here."""
-    if credentials.credentials not in CUSTOMERS:
-        raise HTTPException(401, "unknown token")
-    return CUSTOMERS[credentials.credentials]
+def refund(ctx: ToolContext[Tenant], order: str) -> str:
+    """Refund one of this tenant's orders."""
+    if ctx.deps.orders.get(order) != "paid":
+        raise stillframe.ToolError("There is no such paid order.")
+    ctx.deps.orders[order] = "refunded"
+    return f"{order} is refunded."
 
 
-async def lookup(ctx: ToolContext[Customer], order_id: str) -> str:
-    """Find the status of one of this customer's orders."""
-    return ctx.deps.orders.get(order_id, "no such order")
+def search(query: str) -> str:
+    """Search the help centre."""
+    return "A refund reaches the card within five days."
 
 
-def build(runtime: Runtime) -> FastAPI:
+@hooks.approve_tool
+async def staff_approve_refunds(request: hooks.ToolRequest) -> hooks.Defer | None:
+    return hooks.Defer() if request.name == "refund" else None
+
+
+AGENTS = {
+    "triage": Agent(instructions="You sort a shop's tickets, and answer simple questions.", memory=False),
+    "billing": Agent(instructions="You settle questions about bills.", tools=[refund], delegates=["research"]),
+    "research": Agent(description="Looks up the shop's policies", tools=[search], memory=False),
+}
+
+
+def signed_in(*roles: str) -> Any:
+    def tenant(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> Tenant:
+        found = TOKENS.get(bearer.credentials)  # your own sign-in goes here
+        if not found or found[1] not in roles:
+            raise HTTPException(403 if found else 401)
+        return found[0]
+
+    return Depends(tenant)
+
+
+Anyone = Annotated[Tenant, signed_in("customer", "staff")]
+Staff = Annotated[Tenant, signed_in("staff")]
+Text = Annotated[str, Body(embed=True)]
+
+
+def build(config: dict[str, Any]) -> FastAPI:
+    runtime = Runtime(config=config, agents=AGENTS, hooks=[staff_approve_refunds])  # give it a home to keep tickets
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with runtime:
@@ -50,33 +89,37 @@ def build(runtime: Runtime) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan)
 
-    async def turn(
-        chat_id: str, message: Message, customer: Annotated[Customer, Depends(signed_in)]
-    ) -> AsyncIterator[AsyncIterator[Event]]:
-        """FastAPI leaves this block when the response ends, so a browser that goes away cancels its turn."""
-        session = await runtime.session(chat_id, profile=customer.name, instructions="You work in a shop.")
-        async with session.stream(message.text, deps=customer) as events:
-            yield events
+    def shown(reply: Reply) -> dict[str, Any]:
+        return {"text": reply.text, "waiting": {call.call_id: call.arguments for call in reply.pending}}
 
-    @app.post("/chats/{chat_id}")
-    async def chat(events: Annotated[AsyncIterator[Event], Depends(turn)]) -> StreamingResponse:
-        texts = (event.text async for event in events if isinstance(event, TextDelta))
-        first = await anext(texts, "")  # before the status line, so that an early failure gets a real status
+    @app.post("/tickets")
+    async def open_ticket(tenant: Anyone, text: Text) -> dict[str, Any]:
+        session = await runtime.session(profile=tenant.name, agent="triage")
+        ticket = (await session.send(text, output=Ticket)).output
+        if ticket.topic == "billing":
+            await runtime.session(session.id, profile=tenant.name, agent="billing")
+        return {"id": session.id, "ticket": ticket}
 
-        async def body() -> AsyncIterator[str]:
-            yield first
-            async for text in texts:
-                yield text
+    @app.post("/tickets/{id}/messages")
+    async def write(tenant: Anyone, id: str, text: Text) -> dict[str, Any]:
+        session = await runtime.session(id, profile=tenant.name, create=False)
+        return shown(await session.send(text, deps=tenant))
 
-        return StreamingResponse(body(), media_type="text/plain")
+    @app.post("/tickets/{id}/approvals")
+    async def approve(tenant: Staff, id: str, call_id: Text, allow: Annotated[bool, Body()]) -> dict[str, Any]:
+        session = await runtime.session(id, profile=tenant.name, create=False)
+        return shown(await session.resolve(call_id, allow=allow, deps=tenant))
 
-    @app.exception_handler(StillframeError)
-    async def failed(request: Request, error: StillframeError) -> JSONResponse:
-        if isinstance(error, UsageError):
-            return JSONResponse({"detail": str(error)}, 400)
-        return JSONResponse({"detail": "the assistant is unavailable"}, 503)
+    @app.get("/spend")
+    async def spend(tenant: Staff) -> dict[str | None, float]:
+        return {row.agent: row.cost for row in await runtime.usage(profiles=[tenant.name], by=["agent"])}
+
+    @app.exception_handler(stillframe.StillframeError)
+    async def failed(request: Request, error: Exception) -> JSONResponse:
+        status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 503)
+        return JSONResponse({"detail": "the assistant is unavailable" if status == 503 else str(error)}, status)
 
     return app
 
 
-app = build(Runtime(config={"model": {"provider": "simulator"}}, tools=[lookup]))
+app = build({"model": {"provider": "simulator", "price": {"input": 3, "output": 15}}, "budget": {"daily_usd": 5}})

@@ -33,6 +33,18 @@ def test_only_the_reply_goes_to_standard_output(cli, provider):
     assert "[cached tokens: 1,024 of 1,200" in result.stderr
 
 
+def test_an_agent_of_config_yaml_is_chosen_kept_and_handed_over(cli, provider, configure):
+    reviewer = {"instructions": "You review.", "builtin_tools": ["read_file"], "memory": False}
+    configure(agents={"reviewer": reviewer, "writer": {"instructions": "You write."}})
+    cli("chat", "--agent", "reviewer", "-q", "Hi")
+    cli("chat", "--resume", "-q", "More")
+    assert "You review." in provider.last.system and provider.last.tools == ["read_file"]
+    assert provider.last.extends(provider.requests[0])
+    cli("chat", "--resume", "--agent", "writer", "-q", "Mend it")
+    assert "You write." in provider.last.system and said(provider.last) == ["Hi", "More", "Mend it"]
+    assert "the agents are: reviewer, writer" in cli.error("chat", "--agent", "editor", "-q", "Hi")
+
+
 def test_a_figure_that_the_provider_omits_is_not_shown_as_zero(cli):
     assert "[cached tokens: not reported]" in cli("chat", "-q", "Hi").stderr
 

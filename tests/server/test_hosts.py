@@ -4,11 +4,9 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
-from examples import fastapi_app
 from stillframe.server import create_app
-from tests.support.provider import Fail, calls
 
-from .support import OWNER, bearer, events, listening, ok, problem, said, streaming, turn, until_figure
+from .support import OWNER, events, listening, ok, problem, said, streaming, turn, until_figure
 
 
 async def test_the_app_works_mounted_under_a_prefix_and_a_middleware(start, provider, anyio_backend):
@@ -38,24 +36,3 @@ async def test_a_mounted_app_whose_runtime_was_not_entered_says_so(start, anyio_
     host.mount("/", create_app(start(), api_key=OWNER))
     async with listening(host, anyio_backend) as client:
         assert problem(await client.get("/health")) == problem(await turn(client)) == (503, "closed")
-
-
-async def test_the_example_passes_deps_and_cancels_when_the_browser_leaves(start, provider, anyio_backend):
-    runtime = start(tools=[fastapi_app.lookup])
-    hello = {"url": "/chats/c", "json": {"text": "Where is A1?"}}
-    async with listening(fastapi_app.build(runtime), anyio_backend) as client:
-        assert (await client.post(**hello)).status_code == 401
-        for token, result in (("bob-token", "no such order"), ("alice-token", "shipped")):
-            client.headers.update(bearer(token))
-            provider.script(calls(("lookup", {"order_id": "A1"})), "Here it is.")
-            assert (await client.post(**hello)).text == "Here it is."
-            assert provider.last.messages[-1]["content"] == result
-        provider.hold()
-        async with client.stream("POST", **hello):
-            pass
-        assert (await client.post(**hello)).text == "ok"  # it would wait for the held turn, had that gone on
-        history = await (await runtime.session("c", profile="alice")).history()
-        assert history[-3].interrupted
-        provider.script(Fail(400))
-        assert (await client.post(**hello)).status_code == 503
-        assert (await client.post("/chats/c", json={"text": ""})).status_code == 400

@@ -106,9 +106,9 @@ async def test_a_clients_call_is_answered_and_can_be_answered_otherwise_in_a_for
     async with connect(**shop.options) as (sdk, _):
         async with sdk.responses.stream(model="stillframe", input="Where?", tools=[TRACK]) as stream:
             first = await stream.get_final_response()
-        assert [(item.type, item.call_id) for item in first.output] == [("function_call", "a"), ("function_call", "b")]
+        assert [(item.name, item.arguments[-4:-2]) for item in first.output] == [("track", "A1"), ("track", "B2")]
         for word in ("sent", "lost"):
-            reply = await ask(sdk, [result("a", word), result("b", word)], first, tools=[TRACK])
+            reply = await ask(sdk, [result(item.call_id, word) for item in first.output], first, tools=[TRACK])
             assert reply.output_text.lower() == f"{word}." and contents(provider.last)[2:] == ["found A1", word, word]
             assert provider.last.extends(provider.requests[0])
     assert shop.lookups == ["A1"]
@@ -118,7 +118,8 @@ async def test_a_client_that_repeats_its_history_stays_in_one_session_until_it_e
     provider.script(calling(("l", "lookup", "A1"), ("a", "track", "A1")), "Sent.")
     async with connect(**Shop().options) as (sdk, client):
         items = [user("Where?")]
-        items += [*(await ask(sdk, items, tools=[TRACK])).output, result("a", "sent")]
+        [call] = (await ask(sdk, items, tools=[TRACK])).output
+        items += [call.model_dump(exclude={"id"}) | {"arguments": '{"order":"A1"}'}, result(call.call_id, "sent")]
         answer = (await ask(sdk, items, tools=[TRACK])).output[0]
         items += [{"type": "item_reference", "id": answer.id}, user("Thanks")]
         await ask(sdk, items, tools=[TRACK])

@@ -121,6 +121,15 @@ async def test_a_delegates_session_is_not_searched_and_is_erased_with_its_parent
     assert not files_holding(home, "zebra")
 
 
+async def test_forgetting_reaches_a_paused_delegate_and_leaves_its_parent_able_to_go_on(start, provider, shop, home):
+    provider.script(hand("Refund it"), Say("A zebra.", calling(("r1", "refund", "A1")).calls))
+    async with start(**shop.team) as runtime:
+        session = await runtime.session("s", agent="lead")
+        [call] = (await session.send("Go")).pending
+        assert (await runtime.forget("zebra")).sessions == ["s"] and not files_holding(home, "zebra")
+        assert (await session.resolve(call.call_id, allow=True)).stop_reason == "finished" and not shop.refunds
+
+
 async def stored_sessions(runtime):
     return len(await runtime._running.peers.stores.durable.keys())
 

@@ -20,7 +20,7 @@ from .asking import Ask, from_history, ignored_header, in_session, instructions_
 from .fields import Tuning, read_request, unsupported
 from .models import AGENT, BARE
 from .responses_reply import ResponseEncoder
-from .responses_request import ResponsesRequest, ResultItem, Said, as_message, is_system
+from .responses_request import CallItem, ResponsesRequest, ResultItem, Said, as_message, is_system
 from .stored_responses import Stored, name_in
 
 
@@ -29,13 +29,13 @@ async def create_response(call: Call, body: dict[str, Any]) -> TurnDelivery:
     request, tuning = read_request(body, ResponsesRequest)
     items = await stored_responses.without_references(call, request.items())
     ask, keep = _read_ask(call, request, tuning, items), request.store is not False and request.model != BARE
-    replies = [name_in(item.id) for item in items if not isinstance(item, ResultItem) and _is_reply(item)]
+    replies = _origins(items)
     if request.previous_response_id is not None:
         previous: Stored | None = await _previous(call, request, request.previous_response_id, replies)
     else:
         previous = await _repeated(call, ask, replies[-1]) if keep and replies else None
     if previous:
-        work = await in_session(call, ask, previous.session_id, previous.bookmark.position)
+        work = await in_session(call, _news_for(ask, previous), previous.session_id, previous.bookmark.position)
         headers = await ignored_header(call, ask, work)  # what can fail comes before any fork
         session_id = await stored_responses.go_on_from(call, previous, keep)
         work = replace(work, session_id=session_id, dropped=not keep, follows_instructions=True)
@@ -65,8 +65,19 @@ def _read_ask(call: Call, request: ResponsesRequest, tuning: Tuning, items: list
     )
 
 
-def _is_reply(item: Said) -> bool:
-    return getattr(item, "role", "assistant") == "assistant"
+def _origins(items: list[Said]) -> list[str | None]:
+    """For each item of the assistant's, the name of the response that gave it."""
+    replies = (
+        item for item in items if not isinstance(item, ResultItem) and getattr(item, "role", "assistant") == "assistant"
+    )
+    return [name_in(item.call_id if isinstance(item, CallItem) else item.id) for item in replies]
+
+
+def _news_for(ask: Ask, previous: Stored) -> Ask:
+    """What is new to the session, with each result under the ID that its call has there."""
+    own = {given: call.call_id for given, call in previous.calls.items()}
+    news = [replace(each, tool_call_id=own.get(each.tool_call_id or "", each.tool_call_id)) for each in ask.news]
+    return replace(ask, messages=news)
 
 
 async def _previous(call: Call, request: ResponsesRequest, response_id: str, replies: list[str | None]) -> Stored:
@@ -88,10 +99,18 @@ async def _repeated(call: Call, ask: Ask, name: str | None) -> Stored | None:
         return None
     *before, answer = ask.messages[: len(ask.messages) - len(ask.news)]
     reply = stored.record.reply
-    calls = {(each.call_id, each.name, each.arguments or "{}") for each in reply.pending}
-    same_calls = all((each.id, each.name, each.arguments) in calls for each in answer.tool_calls)
+    calls = {given: (each.name, _parsed(each.arguments)) for given, each in stored.calls.items()}
+    same_calls = all(calls.get(each.id) == (each.name, _parsed(each.arguments)) for each in answer.tool_calls)
     same_text = answer.text.endswith(reply.text) or stored.record.output is not None
     return stored if same_calls and same_text and stored.record.digest == _digest(before) else None
+
+
+def _parsed(arguments: str) -> object:
+    """Some clients parse a call's arguments, and write them again in their own way."""
+    try:
+        return msgspec.json.decode(arguments or "{}")
+    except (msgspec.DecodeError, RecursionError):
+        return arguments
 
 
 def _digest(messages: list[Message]) -> str:

@@ -13,6 +13,7 @@ from ..problems import ErrorDetail
 from .asking import Ask
 from .responses_request import ResponsesRequest
 from .speech import Speech
+from .stored_responses import call_id
 
 Json = dict[str, Any]
 
@@ -109,7 +110,7 @@ class ResponseEncoder:
                 "type": "function_call",
                 "id": f"fc_{self._name}_{reply.pending.index(call)}",
                 "status": "completed",
-                "call_id": call.call_id,
+                "call_id": call_id(self._name, reply.pending.index(call)),
                 "name": call.name,
                 "arguments": call.arguments or "{}",
             }

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from stillframe_actors.messages import Fork
 from stillframe_actors.ports.store import Bookmark, SessionKey, Standing, TurnRecord
+from stillframe_actors.values.events import PendingCall
 from stillframe_actors.values.position import bookmark_ticket
 
 from ...session import new_id
@@ -20,12 +21,17 @@ from .responses_request import CallItem, MessageItem, Reference, Said
 REFERRED_RESPONSES = 1000  # in one request
 
 # A name is a session's ID and a random part. The ID of a response, and those of its items, are made from it.
-_ID = re.compile(r"(resp|msg|fc)_([0-9a-f]{40})(?:_(\d{1,6}))?")
+_ID = re.compile(r"(resp|msg|fc|call)_([0-9a-f]{40})(?:_(\d{1,6}))?")
 _SESSION_CHARS = 16
 
 
 def new_name(session_id: str | None) -> str:
     return (session_id or new_id(None)) + secrets.token_hex(12)
+
+
+def call_id(name: str, index: int) -> str:
+    """What a client knows a response's pending call by. Some clients send back no other ID of a call."""
+    return f"call_{name}_{index}"
 
 
 def name_in(item_id: str | None) -> str | None:
@@ -43,6 +49,11 @@ class Stored(Struct, frozen=True):
     @property
     def session_id(self) -> str:
         return self.name[:_SESSION_CHARS]
+
+    @property
+    def calls(self) -> dict[str, PendingCall]:
+        """The calls that it left waiting, by the IDs that the client has."""
+        return {call_id(self.name, index): call for index, call in enumerate(self.record.reply.pending)}
 
     @property
     def is_latest(self) -> bool:
@@ -80,7 +91,7 @@ def _item(item_id: str, stored: Stored | None) -> Said:
             return MessageItem("assistant", reply.text, item_id)
         for index, pending in enumerate(reply.pending):
             if item_id == f"fc_{stored.name}_{index}":
-                return CallItem(pending.call_id, pending.name, pending.arguments, item_id)
+                return CallItem(call_id(stored.name, index), pending.name, pending.arguments, item_id)
     raise not_found("item_not_found", item_id, "input")
 
 
