@@ -1,10 +1,9 @@
 """Exporting all that is kept on a profile, as JSON Lines. Only one session is in memory at a time."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
-from os import open as open_descriptor
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,11 @@ from .profiles import HomeProfile
 from .system import System
 from .usage import report
 
+WRITE_BYTES = 2**20
+WRITE_SECONDS = 60
 
-async def profile_lines(system: System, profile: HomeProfile) -> AsyncIterator[bytes]:
+
+async def profile_lines(system: System, profile: HomeProfile) -> AsyncGenerator[bytes, None]:
     """Each line has a `kind`. The profile's own come first, and then those of one session after another."""
     settings, states = await profile.settings(), system.profiles.states
     name, now = profile.name and clean(profile.name), system.peers.clock.now()
@@ -69,21 +71,28 @@ def _line(kind: str, **fields: Any) -> bytes:
     return msgspec.json.encode({"kind": kind, **fields})
 
 
-async def to_file(lines: AsyncIterator[bytes], path: Path, argument: str) -> int:
+async def to_file(system: System, lines: AsyncIterator[bytes], path: Path, argument: str) -> int:
     """Write lines, and return how many. Only its owner can read the file, and an older one stays until it is whole."""
-    import aiofiles
-    import aiofiles.os
-
-    draft, written = path.with_name(f".export-{secrets.token_hex(4)}.tmp"), 0
+    run, written, waiting = system.profiles.writers.run, 0, bytearray()
+    draft = path.parent / f".export-{secrets.token_hex(4)}.tmp"
     try:
-        async with aiofiles.open(draft, "xb", opener=partial(open_descriptor, mode=0o600)) as file:
-            async for line in lines:
-                await file.write(line + b"\n")
-                written += 1
-        await aiofiles.os.replace(draft, path)
+        await run(partial(draft.touch, mode=0o600, exist_ok=False), grace=WRITE_SECONDS)
+        async for line in lines:
+            waiting += line + b"\n"
+            written += 1
+            if len(waiting) > WRITE_BYTES:
+                await run(_append, draft, waiting, grace=WRITE_SECONDS)
+                waiting = bytearray()
+        await run(_append, draft, waiting, grace=WRITE_SECONDS)
+        await run(draft.replace, path, grace=WRITE_SECONDS)
     except OSError as error:
         raise UsageError(f"{argument}: {path} cannot be written: {error.strerror}") from error
     finally:
         with suppress(OSError), anyio.CancelScope(shield=True):
-            await aiofiles.os.remove(draft)
+            await run(draft.unlink)
     return written
+
+
+def _append(path: Path, data: bytearray) -> None:
+    with path.open("ab") as file:
+        file.write(data)

@@ -184,7 +184,7 @@ class Runtime:
         """Write all that is kept on a profile to a file of JSON Lines, which only its owner can read."""
         system = system_of(self)
         lines = exporting.profile_lines(system, system.profiles[profile])
-        await exporting.to_file(lines, Path(arguments.path(path, "path")), "path")
+        await exporting.to_file(system, lines, Path(arguments.path(path, "path")), "path")
 
     async def forget(self, text: str, *, profile: str | None = None, dry_run: bool = False) -> Forgotten:
         """Erase these words, in any letter case, from all that is kept on a profile, and report what changed.

@@ -10,7 +10,7 @@ import click
 from stillframe.cli import main
 
 MANUAL = Path(__file__).parents[2] / "docs/cli.md"
-OURS = ("lab", "chat", "status", "memory", "profile", "sessions")
+OURS = ("lab", "chat", "status", "memory", "profile", "sessions", "forget")
 
 
 def test_help_loads_no_library_but_click():

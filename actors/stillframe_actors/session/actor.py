@@ -110,9 +110,11 @@ class SessionActor(Actor[SessionMessage | Report]):
                 self.spawn(reply, lifecycle.open_session, ownership, message)
             case Watch():
                 self._watch(message, reply)
+            case Cancel(everything=True):
+                self._halted = True
+                self.spawn(reply, self._halt, [turn.interrupt() for turn in queue.turns])
             case Cancel():
-                self._halted |= message.everything
-                self.spawn(reply, _wind_down, [turn.interrupt() for turn in queue.turns[: None if self._halted else 1]])
+                self.spawn(reply, _wind_down, [turn.interrupt() for turn in queue.turns[:1]])
             case CheckDrift():
                 self.spawn(reply, lifecycle.check_drift, ownership)
             case Fork():
@@ -175,6 +177,12 @@ class SessionActor(Actor[SessionMessage | Report]):
         self._watchers.end()
         if review:
             self.spawn(Promise(), self._review, review)
+
+    async def _halt(self, interrupted: list[anyio.Event]) -> bool:
+        """A turn that ends can leave corrections, which become turns and must end too."""
+        if any_ran := await _wind_down(interrupted):
+            await self.tell(Cancel(everything=True)).wait()
+        return any_ran
 
     def _forget_turns(self) -> None:
         """Drop what is kept in RAM about past turns, and stop their reviews and pings, as they are being taken away."""

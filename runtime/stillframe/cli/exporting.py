@@ -46,7 +46,7 @@ def write(place: Place, make: Callable[[Runtime], AsyncIterator[bytes]], output:
             raise UsageError(f"--output: {output} is not a regular file")
         confirm(f"Replace {output}?", yes)
     target = output.resolve()
-    return run_in_home(place, lambda runtime: to_file(make(runtime), target, "--output"))
+    return run_in_home(place, lambda runtime: to_file(system_of(runtime), make(runtime), target, "--output"))
 
 
 async def _to_terminal(records: AsyncIterator[bytes]) -> None:

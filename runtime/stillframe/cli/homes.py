@@ -14,7 +14,7 @@ from stillframe_actors.ports.store import SessionInfo
 from stillframe_actors.values.errors import SessionNotFoundError
 
 from .. import arguments
-from ..runtime import Runtime, system_of
+from ..runtime import Runtime
 from .common import Place, locate
 from .output import note, one_line
 
@@ -47,16 +47,11 @@ def run_in_home(place: Place, work: Callable[[Runtime], Awaitable[T]], *, create
 
     async def main() -> T:
         async with Runtime(place.home, **options) as runtime:
-            if doubtful and place.profile not in await profile_names(runtime):
+            if doubtful and place.profile not in await runtime.profiles():
                 note(f"The profile {place.name!r} does not exist yet.")
             return await work(runtime)
 
     return anyio.run(main)
-
-
-async def profile_names(runtime: Runtime) -> list[str]:
-    """With PostgreSQL, a profile need not have a folder."""
-    return await system_of(runtime).profiles.names()
 
 
 async def stored_sessions(runtime: Runtime, place: Place, ids: Iterable[str]) -> list[SessionInfo]:

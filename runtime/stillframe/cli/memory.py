@@ -14,9 +14,10 @@ from stillframe_actors.values.text import clean
 from ..runtime import Runtime, system_of
 from .common import echo_json, home_option, json_option, profile_option
 from .homes import find, run_in_home
-from .output import note, one_line, say
+from .output import note, one_line, say, when
 
 _TARGET = click.Choice(list(MEMORY_FILES), case_sensitive=False)
+_AUTHORS = {"owner": "by the owner", "agent": "by the agent", "review": "by a review", "file": "an edit to the file"}
 
 
 class MemoryFile(Struct, frozen=True):
@@ -85,6 +86,47 @@ def replace(target: Target, old: str, new: str, home: Path | None, profile: str 
 def remove(target: Target, old: str, home: Path | None, profile: str | None) -> None:
     """Remove the line or sentence that contains OLD, and print it."""
     _write(home, profile, Write(target, "remove", "", old))
+
+
+@command.command()
+@click.argument("target", type=_TARGET)
+@home_option
+@profile_option
+@json_option
+def history(target: Target, home: Path | None, profile: str | None, as_json: bool) -> None:
+    """Show each version of a file, oldest first: when it was made, by whom, and what it changed."""
+    place = find(home, profile)
+    versions = run_in_home(place, lambda runtime: runtime.memory(place.profile).history(target))
+    if as_json:
+        echo_json(versions)
+        return
+    if not versions:
+        note(f"{MEMORY_FILES[target]} has no versions yet.")
+    for each in versions:
+        session = f" in session {one_line(each.session_id)}" if each.session_id else ""
+        say(f"{each.version}  {when(each.at)}  {_AUTHORS[each.by]}{session}", bold=True)
+        for line in each.diff.split("\n")[2:]:
+            say(f"  {line}", fg={"+": "green", "-": "red"}.get(line[:1]), dim=line.startswith("@"))
+
+
+@command.command()
+@click.argument("target", type=_TARGET)
+@click.argument("version", required=False)
+@home_option
+@profile_option
+def revert(target: Target, version: str | None, home: Path | None, profile: str | None) -> None:
+    """Bring back VERSION, as `memory history` names it. Without one, undo the last change."""
+    place, file = find(home, profile), MEMORY_FILES[target]
+
+    async def bring_back(runtime: Runtime) -> str:
+        memory = runtime.memory(place.profile)
+        earlier = [each.version for each in await memory.history(target)][:-1]
+        if version is None and not earlier:
+            raise UsageError(f"{file} has no earlier version; `memory remove` removes an entry")
+        await memory.revert(target, wanted := earlier[-1] if version is None else version)
+        return wanted
+
+    say(f"{file}: back to version {run_in_home(place, bring_back)}")
 
 
 def _write(home: Path | None, profile: str | None, write: Write) -> None:

@@ -1,22 +1,30 @@
 """`stillframe profile`."""
 
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import click
+import yaml
 
+from stillframe_actors.ports.files import parse_yaml
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.text import clean
 
+from ..exporting import profile_lines
 from ..home import create_profile
-from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate
-from .homes import confirm, find, profile_names, run_in_home, yes_option
-from .output import count, say, table
+from ..runtime import Runtime, system_of
+from . import exporting
+from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate, profile_option
+from .homes import confirm, find, run_in_home, yes_option
+from .output import count, note, say, table
 
 
 @click.group()
 @home_option
+@profile_option
 def command(**inherited: object) -> None:
-    """List, create, choose or delete profiles. Each has its own memory and sessions."""
+    """List, create, choose, configure, export or delete profiles. Each has its own memory and sessions."""
 
 
 @command.command("list")
@@ -82,8 +90,69 @@ def delete(name: str, home: Path | None, yes: bool) -> None:
         say(f"Now using the profile {ROOT_NAME!r}")
 
 
+@command.command()
+@click.argument("changes", metavar="[KEY=VALUE]...", nargs=-1)
+@click.option("--clear", is_flag=True, help="Take all saved settings out.")
+@home_option
+@profile_option
+@json_option
+def config(changes: tuple[str, ...], clear: bool, home: Path | None, profile: str | None, as_json: bool) -> None:
+    """Show or change the profile's saved settings, as in memory.memory_enabled=false.
+
+    They are kept in the store, so every process that shares it applies them. KEY= takes a key out.
+    """
+    if clear and changes:
+        raise UsageError("give either --clear or KEY=VALUE")
+    place, change = find(home, profile), _read_changes(changes)
+
+    async def save(runtime: Runtime) -> dict[str, Any]:
+        if clear or change:
+            await runtime.save_config(place.profile, change or None)
+        await (owner := system_of(runtime).profiles[place.profile]).look()
+        return owner.state.config
+
+    saved = run_in_home(place, save, creates=bool(change))
+    if as_json:
+        echo_json(saved)
+    elif saved:
+        say(yaml.safe_dump(saved, allow_unicode=True), nl=False)
+    else:
+        note(f"The profile {place.name!r} has no saved settings.")
+
+
+@command.command()
+@exporting.output_option
+@home_option
+@profile_option
+@yes_option
+def export(output: Path | None, home: Path | None, profile: str | None, yes: bool) -> None:
+    """Write all that is kept on the profile as JSON Lines: memory, its history, sessions and their snapshots."""
+    place = find(home, profile)
+
+    def lines(runtime: Runtime) -> AsyncIterator[bytes]:
+        return profile_lines(system := system_of(runtime), system.profiles[place.profile])
+
+    if (written := exporting.write(place, lines, output, yes)) is not None:
+        say(f"Wrote {count(written, 'record')} to {output}")
+
+
+def _read_changes(changes: tuple[str, ...]) -> dict[str, Any]:
+    """Each value is read as it would be in config.yaml."""
+    config: dict[str, Any] = {}
+    for change in changes:
+        path, equals, value = change.partition("=")
+        if not equals or not all(keys := path.split(".")):
+            raise UsageError(f"{path!r} is not of the form KEY=VALUE, as in memory.memory_enabled=false")
+        section = config
+        for key in keys[:-1]:
+            if not isinstance(section := section.setdefault(key, {}), dict):
+                raise UsageError(f"{key} is given both as a value and as a section")
+        section[keys[-1]] = parse_yaml(value, Path(path))
+    return config
+
+
 def _names(home: Path) -> list[str]:
-    return run_in_home(Place(home, None), profile_names) if home.is_dir() else []
+    return run_in_home(Place(home, None), Runtime.profiles) if home.is_dir() else []
 
 
 def _exists(place: Place) -> bool:
