@@ -8,9 +8,10 @@ import pytest
 
 from stillframe import Agent
 from tests.session.support import Shop, calling, contents, each_extends_the_last
-from tests.support.provider import Say
+from tests.support.files import files_holding
+from tests.support.provider import Say, calls
 
-from .support import ALICE, bearer, ok, problem, said, turn
+from .support import ALICE, bearer, ok, problem, said, turn, until_figure
 
 HELLO = [{"role": "user", "content": "Hello"}]
 IN_SESSION = {"extra_headers": {"X-Session-Id": "s"}}
@@ -115,6 +116,15 @@ async def test_a_model_names_an_agent_and_a_profiles_key_names_only_public_ones(
         await ok(turn(client, key=ALICE, agent="help"))
         await sdk.ask(**IN_SESSION)
     assert "You help." in provider.last.system and each_extends_the_last(provider.requests[1:])
+
+
+async def test_a_delegate_of_a_request_without_a_session_leaves_nothing(connect, provider, home):
+    provider.script(calls(("clerk", {"task": "Find the zebra"})), "A zebra.", "Found.")
+    async with connect(agents={"lead": Agent(delegates=["clerk"]), "clerk": Agent()}) as (sdk, client):
+        assert (await sdk.ask(model="lead")).choices[0].message.content == "Found."
+        await until_figure(client, 'actors{actor="session"}', 0)
+    assert contents(provider.last)[-1] == "A zebra." and not files_holding(home, "zebra")
+    assert "memory" not in provider.requests[1].tools
 
 
 class Ticket(pydantic.BaseModel):

@@ -5,6 +5,7 @@ import pytest
 from stillframe import Agent, BudgetError, Runtime, TurnConflictError
 from stillframe.events import TextDelta, ToolFinished, ToolStarted
 from stillframe.simulator import Simulator, serve
+from stillframe.store import writes
 from tests.session.support import Shop, calling, contents, each_extends_the_last, meanwhile
 from tests.support.files import files_holding
 from tests.support.provider import Fail, Say, calls, until
@@ -128,6 +129,16 @@ async def test_forgetting_reaches_a_paused_delegate_and_leaves_its_parent_able_t
         [call] = (await session.send("Go")).pending
         assert (await runtime.forget("zebra")).sessions == ["s"] and not files_holding(home, "zebra")
         assert (await session.resolve(call.call_id, allow=True)).stop_reason == "finished" and not shop.refunds
+
+
+async def test_a_delegate_that_starts_during_a_deletion_is_erased_too(start, provider, shop, monkeypatch):
+    provider.script(hand("Find it"))
+    choose = writes.to_erase
+    async with start(**shop.team) as runtime:
+        await (session := await runtime.session(agent="lead")).send("Go")
+        monkeypatch.setattr(writes, "to_erase", lambda *given: choose(*given)[-1:])  # as if it had not been there yet
+        await session.delete()
+        assert await stored_sessions(runtime) == 0
 
 
 async def stored_sessions(runtime):

@@ -209,6 +209,11 @@ def erase(sql: Sql, rows: Sequence[int]) -> set[int]:
     """Delete sessions, and return the rows that were still there. The schema removes a session's records with it."""
     among = f"IN ({marks(rows)})"
     sql(f"{{SELECT 1 FROM sessions WHERE row_id {among} ORDER BY row_id FOR UPDATE}}", rows)
+    theirs = f"profile IN (SELECT profile FROM sessions WHERE row_id {among}) AND listed = 0 AND parent {among}"
+    if late := [
+        row for (row,) in sql(f"SELECT row_id FROM sessions WHERE {theirs}", [*rows, *rows]) if row not in rows
+    ]:
+        erase(sql, late)  # delegates that another process has started since these rows were chosen
     used = sql(f"SELECT DISTINCT profile, snapshot FROM frames WHERE session {among}", rows)
     erased = sql(f"DELETE FROM sessions WHERE row_id {among} RETURNING row_id, profile, listed", rows)
     for profile in sorted({profile for _, profile, _ in erased}):
