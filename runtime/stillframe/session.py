@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar, overload
 
+import anyio.lowlevel
 from msgspec.structs import replace
 
 from stillframe_actors.feed import Events, Feed
@@ -98,7 +99,7 @@ class Session:
         `deps` reaches this turn's tools and hooks, and is never stored or sent. Sending again with the same
         `turn_id` returns that turn instead of taking another. Cancelling the call cancels the turn.
         """
-        return await self._actor.ask(self._turn("send", self._message(text, images, files), deps, turn_id, output))
+        return await self._take(self._turn("send", self._message(text, images, files), deps, turn_id, output))
 
     @asynccontextmanager
     async def stream(
@@ -129,7 +130,7 @@ class Session:
         """
         message = self._message(text, images, files)
         await self._check_correction(message)
-        return await self._actor.ask(self._turn("steer", message, deps))
+        return await self._take(self._turn("steer", message, deps))
 
     @asynccontextmanager
     async def watch(self, turn_id: str | None = None, *, after: str | None = None) -> AsyncIterator[Events]:
@@ -167,7 +168,7 @@ class Session:
         Give `allow=True` to run it, `allow=False` and a `reason` to refuse it, or the `result` of an external tool.
         The call runs once: the same answer again returns the same reply, and another raises TurnConflictError.
         """
-        return await self._actor.ask(self._turn("resolve", read_decision(call_id, allow, reason, result), deps))
+        return await self._take(self._turn("resolve", read_decision(call_id, allow, reason, result), deps))
 
     def _message(self, text: str, images: Iterable[Image], files: Iterable[File]) -> UserMessage:
         return arguments.user_message(text, images, self._system.peers.limits.message_chars, files)
@@ -178,6 +179,29 @@ class Session:
             stored = await self._system.read(self._profile, self._id, lambda store, key: store.peek(key))
             sources = await self._system.assemblers(self._profile).ask(Compare(stored.setup, stored.snapshot))
             check_readable(message, next_model(stored.context(), sources.settings))
+
+    async def _take(self, send: Send) -> Reply:
+        return await (await self._post(send)).wait()
+
+    async def _post(self, send: Send) -> Promise[Reply]:
+        """Queue a turn. A burst starts a few in each pass of the event loop, and profiles take turns at that.
+
+        Thousands of turns that moved in step would make each pass last seconds. A place is held for the pass after the
+        turn is queued, so a turn outside a burst is not delayed.
+        """
+        await self._system.starts.enter(self._profile.key)
+        try:
+            answer = await self._actor.post(send)
+            send.feed.end_with(answer)  # also if the turn is refused before it starts
+            try:
+                await anyio.lowlevel.checkpoint()
+                return answer
+            except anyio.get_cancelled_exc_class() as error:
+                cancelled = error
+        finally:
+            self._system.starts.leave()
+        await answer.abandon()
+        raise cancelled
 
     def _turn(
         self,
@@ -278,6 +302,4 @@ async def start_turn(
     send = session._turn(method, given, deps, turn_id, output, streamed)
     if following or bookmark:
         send = replace(send, following=following, bookmark=bookmark)
-    answer = await session._actor.post(send)
-    send.feed.end_with(answer)  # also if the turn is refused before it starts
-    return answer, Events(send.feed)
+    return await session._post(send), Events(send.feed)

@@ -13,6 +13,7 @@ from stillframe_actors.assembler.actor import AssemblerActor
 from stillframe_actors.assembler.source_cache import SourceCache
 from stillframe_actors.compressor.actor import CompressorActor
 from stillframe_actors.kernel import Actor, Directory, SharedWorkers, Workers
+from stillframe_actors.kernel.fair_limit import FairLimit
 from stillframe_actors.memory.actor import MemoryActor
 from stillframe_actors.meter import Meter
 from stillframe_actors.peers import Peers
@@ -43,6 +44,7 @@ T = TypeVar("T")
 FILE_READERS = 4
 FILE_WRITERS = 4
 ENDPOINTS = 256
+STARTS_PER_PASS = 16
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class System:
     ) -> None:
         self.options, self.profiles, self.source_cache, self.tasks = options, profiles, source_cache, tasks
         self.tool_workers = SharedWorkers("tool", root.limits.tool_threads, spare=root.limits.tool_threads)
+        self.starts = FairLimit(STARTS_PER_PASS)  # for turns; see `Session._post`
         self.directories: list[Directory[Any]] = []
         self._erasing: list[Profile] = []
         resident = root.limits.resident_sessions

@@ -6,10 +6,8 @@ import traceback
 
 import anyio
 import pytest
-from click.testing import CliRunner
 
 from stillframe import ConfigError, ProviderError, Runtime
-from stillframe.cli import main
 from stillframe.runtime import system_of
 from stillframe.simulator import Answer, Simulator, SimulatorOptions
 from stillframe.simulator.server import serve
@@ -30,17 +28,6 @@ from tests.support.files import files_holding, write
 from tests.support.provider import Fail, Say, until
 
 KEY = "sk-very/secret+key-4217"
-
-
-@pytest.fixture
-def command(caplog):
-    async def run(*words):
-        with caplog.at_level(logging.ERROR, "stillframe"):  # or the level that the command sets would outlast it
-            result = await anyio.to_thread.run_sync(CliRunner().invoke, main, list(map(str, words)))
-        assert result.exit_code == 0, result.output
-        return result.stdout_bytes
-
-    return run
 
 
 @one_backend

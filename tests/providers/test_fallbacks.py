@@ -72,6 +72,14 @@ async def test_a_fallback_answers_with_its_own_receipt_and_the_first_models_cach
 
 
 @one_backend
+async def test_explain_gives_back_a_fallbacks_request_byte_for_byte(home, command):
+    async with hosted(model := Flaky(**{CLAUDE: (503, "Down")}), FIRST, home=home) as runtime:
+        await (await runtime.session("s")).send("Hello")
+    bodies = [await command("sessions", "explain", "s", "--home", home, "--request", n) for n in (1, 2)]
+    assert bodies == [request.body for request in model.requests] and model.asked == [CLAUDE, GPT]
+
+
+@one_backend
 async def test_a_rewind_goes_on_from_the_first_models_last_request():
     model = Flaky(clock := ManualClock())
     async with hosted(model, FIRST, clock=clock) as runtime:

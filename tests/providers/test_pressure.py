@@ -83,3 +83,18 @@ async def test_a_profile_that_sets_its_own_limit_keeps_it_and_changes_no_others(
             waiting = Counter(body["messages"][-1]["content"].removesuffix("-too") for body in model.bodies)
             gate.set()
     assert (waiting, len(model.requests)) == ({"shares": 3, "high": 5, "low": 1, "filed": 1}, 30)
+
+
+async def test_a_burst_of_sends_starts_a_few_at_a_time_and_another_profile_does_not_wait_for_it():
+    model = Canned(saying(CHAT, "ok"))
+    async with hosted(model, {}, prompt_caching={"cold_wait": 0}) as runtime:
+        sessions = [await runtime.session(profile="busy") for _ in range(300)]
+        quiet = await runtime.session(profile="quiet")
+        async with anyio.create_task_group() as tasks:
+            for session in sessions:
+                tasks.start_soon(session.send, "busy")
+            await anyio.sleep(0)
+            await anyio.sleep(0)  # on trio, the second pass has started them all
+            await quiet.send("quiet")
+    order = [body["messages"][-1]["content"] for body in model.bodies]
+    assert len(order) == 301 and order.index("quiet") < 250

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stillframe import ContextOverflowError, Image, ProviderError
+from stillframe import ContextOverflowError, ExternalTool, Image, ProviderError
 from stillframe.events import Rebuilt
 from stillframe_actors.ports.transport import WireResponse
 from tests.providers.wire import (
@@ -156,6 +156,17 @@ async def test_only_the_messages_that_a_provider_has_begun_to_refuse_are_left_ou
         await (session.send("Go on") if call == "send" else session.compress())
         assert [number for number in range(9) if f':"Note {number}'.encode() not in model.last] == [2, 6]
         assert len((await session.send("Next")).receipts) == 1
+
+
+@one_backend
+async def test_a_paused_turns_refused_result_is_left_out_of_the_next_message():
+    model = Picky(no_poison)
+    async with hosted(model, {}, tools=[look_up, ExternalTool("ask", "Ask.", {"type": "object"})]) as runtime:
+        session = await runtime.session()
+        assert (await session.send('call look_up {"topic": "x"}\ncall ask {}')).stop_reason == "paused"
+        assert (await turn(session, "Meanwhile"))[1] == ["refused"]
+        assert len((await session.send("Next")).receipts) == 1 and b"Meanwhile" in model.last
+        assert "It is forbidden." in await said(session)
 
 
 async def test_a_new_message_that_is_refused_costs_the_session_nothing():
