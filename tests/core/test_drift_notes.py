@@ -13,7 +13,8 @@ from tests.providers.wire import one_backend
 from tests.support.files import write
 
 NOTIFY = {"context": {"on_drift": "notify"}}
-UNKNOWN = 'The true answer is unknown. If asked about it, answer "I don\'t know."'
+UNKNOWN = 'That detail is now unknown. If asked for it, say "You have not told me."'
+WITHDRAWN = '(If asked for a withdrawn detail, say "You have not told me.")'
 USER, MEMORY = "memories/USER.md", "memories/MEMORY.md"
 
 
@@ -68,6 +69,20 @@ async def test_a_reminder_holds_what_is_still_true_until_a_rebuild(start, provid
 
 
 @one_backend
+async def test_a_removed_fact_is_recalled_without_its_words_until_something_takes_its_place(start, provider, home):
+    write(home / USER, "Named Ada\n§\nLives in Oslo")
+    async with start(NOTIFY) as runtime:
+        session, memory = await runtime.session(), runtime.memory()
+        await memory.remove("user", "Oslo")
+        await session.send("one")
+        await session.send("two")
+        assert last_said(provider) == f"two\n\n{WITHDRAWN}"
+        await memory.add("user", "Lives in Rome")
+        await session.send("three")
+    assert last_said(provider) == "New fact about the user: Lives in Rome\n\nthree"
+
+
+@one_backend
 async def test_a_reminder_keeps_to_400_characters_of_the_newest_facts(start, provider, home):
     async with start(NOTIFY) as runtime:
         session = await runtime.session()
@@ -119,7 +134,9 @@ async def test_a_note_is_a_system_message_only_where_that_works(home, name, prov
         reminded = await session.send("Again")
         write(home / USER, "")
         forgotten = await session.send("What is my name?")
+        after = await session.send("Once more")
         await session.compress()
+    assert 'You said "Once more"' in after.text
     assert "name is Grace" in told.text and 'You said "Again"' in reminded.text
     assert "Ada" not in forgotten.text and "Grace" not in forgotten.text
     assert told.usage.cache_read_tokens >= first.usage.input_tokens

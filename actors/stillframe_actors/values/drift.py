@@ -74,13 +74,17 @@ def _reminder(frozen: Mapping[str, str], current: Mapping[str, str], told: Mappi
     """Repeat the lines of memory that the model was told, that still hold and that the snapshot lacks.
 
     If they do not all fit, USER.md goes first, and so do a file's last lines, which are usually its newest.
+    A file with fewer lines than its snapshot has lost a fact with nothing in its place, which gets a reminder too.
     """
-    parts, room = [], REMINDER_CHARS
+    files = {}
     for name in sorted(filter(is_memory, told), key=lambda name: name != USER):
         texts = (frozen.get(name, ""), told[name], current.get(name, ""))
-        if max(map(len, texts)) > REMINDED_SOURCE_CHARS:
-            continue
-        in_snapshot, was_told, holds = map(wording.statements, texts)
+        if max(map(len, texts)) <= REMINDED_SOURCE_CHARS:
+            files[name] = [wording.statements(text) for text in texts]
+    shrunk = any(len(in_snapshot) > max(map(len, later)) for in_snapshot, *later in files.values())
+    ending = [wording.WITHDRAWN_REMINDER] if shrunk else []
+    parts, room = [], REMINDER_CHARS - sum(len(part) + 2 for part in ending)
+    for name, (in_snapshot, was_told, holds) in files.items():
         lines: list[str] = []
         for line in reversed(holds):
             if line in was_told and line not in in_snapshot and len(wording.reminder(name, [line, *lines])) <= room:
@@ -88,4 +92,4 @@ def _reminder(frozen: Mapping[str, str], current: Mapping[str, str], told: Mappi
         if lines:
             parts.append(wording.reminder(name, lines))
             room -= len(parts[-1]) + 2
-    return "\n\n".join(parts)
+    return "\n\n".join((*parts, *ending))

@@ -1,9 +1,12 @@
 """The words in which `notify` tells the model of a change.
 
-They were chosen by a small model's answers, which turn on single words, so run `python -m benchmarks.answers` after
-changing any. Three findings shape them. A diff is ignored, where a sentence before the user's message is followed. A
-new fact is forgotten within a few turns unless it is repeated. A repeated correction brings back the fact that it
-withdraws, so a reminder holds only what is true, and comes after the message.
+They were chosen by a small model's answers, which turn on single words, so try any change with
+`python -m benchmarks.answers --tuning`.
+
+Four findings shape them. A diff is ignored, where a sentence before the user's message is followed. A new fact is
+forgotten within a few turns unless it is repeated. A repeated correction brings back the fact that it withdraws, so a
+reminder quotes only what is true, and comes after the message. A model that is told to answer "I don't know" about a
+removed fact says so to unrelated questions too, so the answer given to it fits only a personal one.
 """
 
 import re
@@ -15,8 +18,10 @@ from .snapshot import USER, is_memory
 COMPARED_CHARS = 60_000  # comparing more, line by line, would hold up the event loop
 HEADING_CHARS = 60
 
+WITHDRAWN_REMINDER = '(If asked for a withdrawn detail, say "You have not told me.")'
+
 _HEADING = re.compile(r"#{1,6} +(.+)")
-_UNKNOWN = 'The true answer is unknown. If asked about it, answer "I don\'t know."'
+_UNKNOWN = 'That detail is now unknown. If asked for it, say "You have not told me."'
 
 
 def statements(text: str) -> dict[str, None]:

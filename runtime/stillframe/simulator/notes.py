@@ -9,7 +9,8 @@ Corrections = tuple[tuple[str, bool], ...]
 
 _OPENING = r"(?:Correction(?: to [^\n]{1,200}?)?:|New fact about the user:|New in [^\n]{1,200}?:)"
 _NOTES = re.compile(rf'(?:(?:<memory source="[^\n]*\n)?{_OPENING}[^\n]*(?:\n[^\n]+)*(?:\n\n|\Z))*')
-_REMINDERS = re.compile(r"\n\n\(Known (?:about the user|from [^\n]{1,200}?): [^\n]*\)$", re.MULTILINE)
+_REMINDER = r"(?:Known about the user:|Known from [^\n]{1,200}?:|If asked for a withdrawn detail,)"
+_REMINDERS = re.compile(rf"\n\n\({_REMINDER} [^\n]*\)$", re.MULTILINE)
 _LINE = re.compile(rf'{_OPENING} ?(?:"(.*)" is withdrawn\.(?: The truth now: (.*))?|(.*))')
 
 
