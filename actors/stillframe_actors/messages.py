@@ -38,6 +38,14 @@ from .values.withheld import Withheld
 # ── To a session ──────────────────────────────────────────────────────────────────────────────────────
 
 
+class Origin(Struct, frozen=True):
+    """What another program knew of a conversation that is imported."""
+
+    created: float
+    updated: float
+    title: str
+
+
 class Open(Request[None], frozen=True):
     """Create or resume. On resume, a field of `setup` that is None keeps its stored value."""
 
@@ -46,6 +54,7 @@ class Open(Request[None], frozen=True):
     history: tuple[StoredMessage, ...] = ()  # what a new session starts with
     from_own_turn: bool = False  # a change could not land until the asker had returned
     durable: bool | None = None  # for a delegate's session, which is kept wherever its parent is
+    origin: Origin | None = None
 
 
 class Decision(Struct, frozen=True):

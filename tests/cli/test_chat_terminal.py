@@ -110,11 +110,12 @@ def test_keys_typed_before_a_question_do_not_answer_it(chat, provider, project):
     screen.enter("Go")
     screen.see("Working")
     screen.press("y\r")
-    screen.see("y\r\n")  # the terminal's echo
+    screen.see("joins this turn")
     release.set()
     screen.ready()
     screen.line("n")
-    assert "The user said no." in provider.last.messages[-1]["content"]
+    refusal, correction = (message["content"] for message in provider.last.messages[-2:])
+    assert "The user said no." in refusal and correction == "y"
     assert not (project / "ran").exists()
 
 

@@ -6,7 +6,7 @@ import unicodedata
 import anyio
 import pytest
 
-from stillframe import File, Runtime, StoreError, SupersededError, TurnConflictError, UsageError
+from stillframe import Agent, File, Runtime, StoreError, SupersededError, TurnConflictError, UsageError
 from stillframe.simulator import Simulator, serve
 from stillframe.store import rewriting
 from stillframe.testing import ScriptedModel, call
@@ -132,6 +132,23 @@ async def test_only_the_waiting_calls_that_held_the_words_are_cancelled(start, p
         await late.resolve("c2", allow=True)
         await paused.send("Hello")
         assert shop.refunds == [("aspirin", None)]
+
+
+async def test_a_delegates_session_is_exported_and_forgotten_with_its_waiting_call(start, provider, traces, tmp_path):
+    shop = Shop()
+    agents = {"front": Agent(delegates=["billing"]), "billing": Agent(tools=shop.options["tools"])}
+    async with start(agents=agents, hooks=shop.options["hooks"]) as runtime:
+        session = await runtime.session("s", agent="front")
+        provider.script(calls(("billing", {"task": "See to it"})), calling(("c1", "refund", "penicillin")))
+        [waiting] = (await session.send("Refund my order")).pending
+        await runtime.export(tmp_path / "all.jsonl")
+        assert (tmp_path / "all.jsonl").read_text().count('"kind":"session"') == 2
+        report = await runtime.forget("penicillin")
+        assert (report.sessions, report.cancelled_calls) == (["s"], [waiting.call_id])
+        with pytest.raises(TurnConflictError):
+            await session.resolve(waiting.call_id, allow=True)
+        await session.send("Hello")
+    assert traces("penicillin") == shop.refunds == []
 
 
 @pytest.mark.parametrize("purpose", ["review", "summary"])

@@ -100,6 +100,8 @@ async def _create(ownership: Ownership, message: Open) -> bool:
     now = peers.clock.now()
     frames, snapshots = [Frame(0, snapshot.digest, now, "start")], {snapshot.digest: snapshot}
     dump = Dump(now, now, setup, Head().then(history), frames, snapshots, list(history), title=title_of(history))
+    if origin := message.origin:
+        dump = replace(dump, created=origin.created, updated=origin.updated, title=origin.title or dump.title)
     durable = sources.settings.persist and not setup.transient if message.durable is None else message.durable
     lease = await store_new(ownership, ownership.key, replace(dump, parent=setup.root), durable, epoch)
     if lease:

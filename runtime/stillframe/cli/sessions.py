@@ -13,7 +13,7 @@ from stillframe_actors.values.transcript import Message, as_history
 
 from .. import arguments, retention
 from ..runtime import Runtime, system_of
-from . import copy, exporting, timeline
+from . import copy, exporting, session_import, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
 from .homes import confirm, find, run_in_home, stored_sessions, yes_option
 from .output import count, note, one_line, say, table, when
@@ -23,10 +23,11 @@ from .output import count, note, one_line, say, table, when
 @home_option
 @profile_option
 def command(**inherited: object) -> None:
-    """List, show, explain, export, delete, prune or copy stored sessions."""
+    """List, show, explain, export, import, delete, prune or copy stored sessions."""
 
 
 command.add_command(copy.command, "copy")
+command.add_command(session_import.command, "import")
 
 
 @command.command("list")
@@ -40,8 +41,8 @@ def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
     if as_json:
         echo_json(found)
     elif found:
-        rows = [(info.id, f"{info.turns:,}", when(info.created), when(info.updated)) for info in found]
-        table(["ID", "Turns", "Created", "Changed"], rows)
+        rows = [(info.id, f"{info.turns:,}", when(info.created), when(info.updated), info.title) for info in found]
+        table(["ID", "Turns", "Created", "Changed", "Title"], rows)
     else:
         note(f"The profile {place.name!r} has no stored sessions.")
 
@@ -53,7 +54,7 @@ def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
 @json_option
 def show(id: str, home: Path | None, profile: str | None, as_json: bool) -> None:
     """Show the whole conversation, summarised turns included."""
-    history = list(as_history(_read(find(home, profile), id).messages))
+    history = list(as_history(message for _, message in _read(find(home, profile), id).kept()))
     if as_json:
         echo_json(history)
     else:

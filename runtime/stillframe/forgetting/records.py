@@ -45,7 +45,7 @@ def without(words: Words, dump: Dump) -> Dump | None:
     Messages keep their numbers; those that close a cancelled turn come at the end.
     """
     before = words.found
-    erased = _erase(words, replace(dump, title=""))
+    erased = _erase(words, dump)
     if words.found == before:
         return None
     digests = {old: snapshot.digest for old, snapshot in erased.snapshots.items()}
@@ -60,8 +60,9 @@ def without(words: Words, dump: Dump) -> Dump | None:
             for each in erased.requests
             for receipt in [each.receipt]
         ],
-        title=title_of(message for _, message in erased.kept()),  # the old one may end in half of the words
     )
+    if dump.title == title_of(message for _, message in dump.kept()):  # then it may end in half of the words
+        erased = replace(erased, title=title_of(message for _, message in erased.kept()))
     return _cancel_affected(words, dump, erased)
 
 

@@ -20,6 +20,7 @@ EXITS = ("/exit", "/quit")
 
 _COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)  # a path such as /etc/hosts is not one
 _LISTED_SESSIONS = 15
+_QUOTED_CHARS = 100
 _YIELD_TO_SKILLS = ("attach", "model", "retry", "sessions", "undo")  # a skill with one of these names keeps it
 
 
@@ -94,8 +95,10 @@ async def sessions(chat: Conversation, id: str) -> None:
     stored = await chat.runtime.sessions(profile=chat.profile)
     if not id:
         marks = {chat.session.id: "*"}
-        rows = [(marks.get(s.id, ""), s.id, f"{s.turns:,}", when(s.updated)) for s in stored[:_LISTED_SESSIONS]]
-        table(["", "ID", "Turns", "Changed"], rows)
+        rows = [
+            (marks.get(s.id, ""), s.id, f"{s.turns:,}", when(s.updated), s.title) for s in stored[:_LISTED_SESSIONS]
+        ]
+        table(["", "ID", "Turns", "Changed", "Title"], rows)
         return
     matches = [s.id for s in stored if s.id == id] or [s.id for s in stored if s.id.startswith(id)]
     if len(matches) != 1:
@@ -113,11 +116,23 @@ async def attach(chat: Conversation, path: str) -> None:
     chat.screen.remark(f"{count(len(chat.attached), 'file')} will go with the next message.")
 
 
+async def undo(chat: Conversation) -> None:
+    """Take back the last turn. What its tools did stays done."""
+    message = await chat.take_back()
+    chat.screen.remark(f"Took back: {one_line(message.text, _QUOTED_CHARS)}")
+
+
+async def retry(chat: Conversation) -> None:
+    """Send the last message again, in place of its turn."""
+    await chat.retry()
+
+
 async def help(chat: Conversation) -> None:
     """Show this list."""
     lines = {f"/{name}": command.__doc__ for name, command in COMMANDS.items()}
     lines |= {"/exit": "Leave. Ctrl-D does too.", "/SKILL TEXT": "Send TEXT with that skill's instructions."}
     lines |= {"Ctrl-C": "Cancel the turn, or clear the line.", "Alt-Enter": "Start another line."}
+    lines |= {"Typing": "A line that you enter during a turn joins that turn."}
     for name, text in lines.items():
         say(f"{name:<13}{text}")
     if skills := await skill_names(chat):
@@ -126,13 +141,17 @@ async def help(chat: Conversation) -> None:
 
 COMMANDS: dict[str, Callable[..., Awaitable[None]]] = {
     command.__name__: command
-    for command in (compress, refresh, drift, prompt, memory, usage, model, new, sessions, help)
+    for command in (undo, retry, attach, compress, refresh, drift, prompt, memory, usage, model, new, sessions, help)
 }
 
 
 async def skill_names(chat: Conversation) -> list[str]:
     index = (await chat.sources()).texts.get(SKILLS, "")
     return [slug(name) for name in re.findall(r"^- (.+?): ", index, re.MULTILINE)]
+
+
+def is_command(line: str) -> bool:
+    return bool(_COMMAND.fullmatch(line.strip()))
 
 
 async def run(chat: Conversation, line: str) -> None:

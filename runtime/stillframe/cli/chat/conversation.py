@@ -2,15 +2,16 @@
 
 import anyio
 
+from stillframe_actors.feed import Events
 from stillframe_actors.messages import Compare, LoadSkill, Sources
 from stillframe_actors.ports.store import Dump
-from stillframe_actors.values.errors import SessionNotFoundError
+from stillframe_actors.values.errors import SessionNotFoundError, UsageError
 from stillframe_actors.values.snapshot import Snapshot
-from stillframe_actors.values.transcript import File, Image
+from stillframe_actors.values.transcript import File, Image, Message, UserMessage, starts_turn
 
 from ... import arguments
 from ...runtime import Runtime, system_of
-from ...session import Session
+from ...session import Session, start_turn
 from ..common import Place, current_folder
 from ..models import Flags, choose
 from .attachments import read_attachment
@@ -28,6 +29,8 @@ class Conversation:
         self._system = system_of(runtime)
         self._owner = self._system.profiles[place.profile]
         self._started_here = False
+        self._showing = anyio.Lock()  # held while a turn's events are shown
+        self._last_sent: tuple[str, int, Message] | None = None  # after its session and the length of its history
         self.message_chars = self._system.peers.limits.message_chars
 
     async def start(self, cwd: str) -> None:
@@ -89,10 +92,52 @@ class Conversation:
 
     async def send(self, text: str) -> None:
         attached, self.attached = self.attached, []
-        async with self.session.stream(text, images=_images(attached)) as events:
-            async for event in events:
-                async with self.screen.floor:
-                    self.screen.show(event)
+        await self._take_turn(Message("user", text, tuple(_images(attached)), files=tuple(_files(attached))))
+
+    async def _take_turn(self, message: Message) -> None:
+        self._last_sent = self.session.id, await self._entries(), message
+        async with (
+            self._showing,
+            self.session.stream(message.text, images=message.images, files=message.files) as events,
+        ):
+            await self._show(events)
+
+    async def _show(self, events: Events) -> None:
+        async for event in events:
+            async with self.screen.floor:
+                self.screen.show(event)
+
+    @property
+    def in_turn(self) -> bool:
+        return self._showing.locked()
+
+    async def steer(self, text: str) -> None:
+        """Join the running turn, whose events are being shown already. If that ends first, show this one's own."""
+        message = arguments.user_message(text, (), self.message_chars)
+        answer, events = await start_turn(self.session, message, None, None, streamed=True, method="steer")
+        try:
+            async with self._showing:
+                await self._show(events)
+        finally:
+            await answer.abandon()
+
+    async def take_back(self) -> Message:
+        """Rewind the last turn, and return the message that began it."""
+        turns = (message for _, message in reversed((await self.dump()).kept()) if starts_turn(message))
+        if not isinstance(first := next(turns, None), UserMessage):
+            raise UsageError("this session has no turn to take back")
+        await self.session.rewind()
+        self._last_sent = None
+        return Message("user", first.text, first.images, files=first.files)
+
+    async def retry(self) -> None:
+        """A message that failed before any reply is not in history, so the turn before it stays."""
+        failed = self._last_sent and self._last_sent[:2] == (self.session.id, await self._entries())
+        await self._take_turn(self._last_sent[2] if self._last_sent and failed else await self.take_back())
+
+    async def _entries(self) -> int:
+        page = await self._system.read(self._owner, self.session.id, lambda store, key: store.history(key, 0, 0))
+        return page.total
 
     async def dump(self) -> Dump:
         return await self._system.dump(self._owner, self.session.id)

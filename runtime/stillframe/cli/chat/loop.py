@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import anyio
 from prompt_toolkit.completion import WordCompleter
@@ -24,7 +26,7 @@ FAILED, SIGNALLED = 1, 128
 async def converse(chat: Conversation, query: str | None) -> int:
     """Returns the exit status. Without a terminal, each line of input is a turn, and the first failure ends it."""
     typing = query is None and chat.screen.interactive
-    status, whole_chat = 0, anyio.CancelScope()
+    status, whole_chat, later = 0, anyio.CancelScope(), deque[str]()
 
     def on_signal(number: int) -> None:
         nonlocal status
@@ -35,10 +37,10 @@ async def converse(chat: Conversation, query: str | None) -> int:
             whole_chat.cancel()
 
     with _handling_signals(on_signal), whole_chat:
-        async for line in _typed(chat) if typing else unattended_lines(query, chat.message_chars):
+        async for line in _typed(chat, later) if typing else unattended_lines(query, chat.message_chars):
             if line.strip() in commands.EXITS:
                 break
-            if (failed := await _run(chat, line)) and not typing:
+            if (failed := await _run(chat, line, later if typing else None)) and not typing:
                 return failed
     chat.screen.end_line()
     return status
@@ -58,15 +60,33 @@ def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
             loop.remove_signal_handler(number)
 
 
-async def _run(chat: Conversation, line: str) -> int:
-    screen, status = chat.screen, 0
-    with anyio.CancelScope() as screen.running:
+async def _run(chat: Conversation, line: str, later: deque[str] | None) -> int:
+    """Run one line. What is typed meanwhile joins the turn, or else goes to `later`, which is None if nobody types."""
+    screen, errors = chat.screen, list[StillframeError]()
+
+    async def attempt(work: Callable[[], Awaitable[None]]) -> None:
         try:
-            await commands.run(chat, line)
+            await work()
         except StillframeError as error:
-            status = FAILED
-            screen.end_line()
-            say(f"Error: {one_line(str(error))}", err=True, fg="red")
+            if error not in errors:  # a correction fails with the turn that it joined
+                errors.append(error)
+                screen.end_line()
+                say(f"Error: {one_line(str(error))}", err=True, fg="red")
+
+    def on_line(typed: str) -> None:
+        assert later is not None
+        if chat.in_turn and not commands.is_command(typed):
+            screen.show_typed(typed, "joins this turn")
+            corrections.start_soon(attempt, partial(chat.steer, typed))
+        else:
+            screen.show_typed(typed, "comes next")
+            later.append(typed)
+
+    listening = screen.keyboard.listening(on_line) if screen.keyboard and later is not None else nullcontext()
+    with anyio.CancelScope() as screen.running, listening, _ungrouped():
+        async with anyio.create_task_group() as corrections:
+            await attempt(partial(commands.run, chat, line))
+    status = FAILED if errors else 0
     if screen.running.cancelled_caught:
         status = SIGNALLED + signal.SIGINT
         screen.remark("[interrupted]")
@@ -76,7 +96,16 @@ async def _run(chat: Conversation, line: str) -> int:
     return status
 
 
-async def _typed(chat: Conversation) -> AsyncIterator[str]:
+@contextmanager
+def _ungrouped() -> Iterator[None]:
+    """Let a closed pipe end the command as quietly as it does outside a task group."""
+    try:
+        yield
+    except* OSError as group:
+        raise group.exceptions[0] from None
+
+
+async def _typed(chat: Conversation, later: deque[str]) -> AsyncIterator[str]:
     await introduce(chat)
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
@@ -87,9 +116,12 @@ async def _typed(chat: Conversation) -> AsyncIterator[str]:
     )
     with suppress(EOFError):
         while True:
+            while later:
+                yield later.popleft()
             say(err=True)
+            begun = chat.screen.keyboard.take_unfinished() if chat.screen.keyboard else ""
             try:
-                if (line := await editor.prompt_async("> ", handle_sigint=False)).strip():
+                if (line := await editor.prompt_async("> ", default=begun, handle_sigint=False)).strip():
                     yield line
             except Interrupted:
                 if not editor.default_buffer.text:
