@@ -1,6 +1,6 @@
 """What all requests of one app share: the runtime, the keys, the limits and the instruments."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -59,8 +59,8 @@ class Host:
         return self._shares.total
 
     @asynccontextmanager
-    async def admitted(self, grant: Grant) -> AsyncIterator[None]:
-        """Hold a place for a request, and wait for its profile's turn.
+    async def admitted(self, grant: Grant) -> AsyncIterator[Callable[[], None]]:
+        """Hold a place for a request, and wait for its profile's turn. Calling the result passes the turn on early.
 
         Past a limit it refuses at once, before the body is read: a queue would only hide overload from the balancer.
         """
@@ -70,6 +70,8 @@ class Host:
         if self.open_requests >= self.max_requests:
             raise Problem(503, "overloaded", f"the server has {self.max_requests:,} requests open already")
         with self._shares.counted(who):
-            if not grant.owner:
-                await self._shares.wait_for_turn(who)
-            yield
+            pass_on = await self._shares.wait_for_turn(who, exempt=grant.owner)
+            try:
+                yield pass_on
+            finally:
+                pass_on()

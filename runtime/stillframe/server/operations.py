@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
 
-import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -14,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from .call import Call
 from .delivery import Delivery
 from .host import Host
+from .large_answers import json_answer
 from .problems import Problem, explain
 
 
@@ -49,10 +49,10 @@ class Endpoint:
                 raise Problem(401, "invalid_api_key", "send a valid key as `Authorization: Bearer KEY`")
             if self._operation.owner_only and not grant.owner:
                 raise Problem(403, "forbidden", "this route needs the owner's key")
-            async with host.admitted(grant) if self._operation.limited else nullcontext():
+            async with host.admitted(grant) if self._operation.limited else nullcontext(lambda: None) as pass_on:
                 call = Call(host, request, grant, self._operation.query)
                 with call.cleanup:
-                    await self._answer(call, send)
+                    await self._answer(call, send, pass_on)
         except ClientDisconnect:
             pass  # before its body was whole, so nothing has been done
         except Exception as error:
@@ -60,14 +60,15 @@ class Endpoint:
             host.metrics.errors.labels(problem.detail.code).inc()
             await problem.response()(scope, receive, send)
 
-    async def _answer(self, call: Call, send: Send) -> None:
+    async def _answer(self, call: Call, send: Send, pass_on: Callable[[], None]) -> None:
         handler, kind = self._operation.handler, self._operation.hints.get("body")
         answer = await (handler(call, await call.body(kind)) if kind else handler(call))
         if isinstance(answer, Delivery):
+            pass_on()
             await answer.run(send)
             return
         if answer is None:
             answer = Response(status_code=204)
         elif not isinstance(answer, Response):
-            answer = Response(msgspec.json.encode(answer), media_type="application/json")
+            answer = json_answer(answer)
         await answer(call.request.scope, call.request.receive, send)
