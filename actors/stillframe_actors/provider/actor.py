@@ -18,7 +18,7 @@ from ..values.context import Lineage
 from ..values.errors import ConfigError, ProviderError
 from ..values.exchange import CANCELLED, Attempt, Completion
 from ..values.snapshot import ModelSpec, Snapshot
-from ..values.transcript import AssistantMessage
+from ..values.transcript import AssistantMessage, attached_bytes
 from . import billing, faults, pings, prices
 from .admission import Admission
 from .cold_start import ColdStart
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 PRICED_MODELS = 1024
 MAX_RESUMPTIONS = 10
+THREAD_BYTES = 2**20
 PRICE_SECONDS = 10  # for the price list to load
 
 _HEADERS = {"content-type": "application/json", "user-agent": "stillframe"}
@@ -141,7 +142,7 @@ class ProviderActor(Actor[ProviderMessage]):
         attempt = Attempt(clock.now(), error=CANCELLED, resumed=resumed)
         try:
             try:  # the body is made only now, so that those who wait hold no copy of their history
-                request = _request(message, resumed, self._encoded.setdefault(message.prompt.context.lineage, []))
+                request = await self._encode(message, resumed)
                 ping = message.purpose == "keep_alive"
                 transport = pings.PingTransport(self._transport, snapshot.model) if ping else self._transport
                 completion = await read_reply(transport, request, decoder, attempt, on_start)
@@ -161,6 +162,16 @@ class ProviderActor(Actor[ProviderMessage]):
                     await price.known()
             billing.bill(attempt, message, decoder, self._tariff(message))
             exchange.on_end(attempt)
+
+    async def _encode(self, message: Complete, resumed: AssistantMessage | None) -> WireRequest:
+        """Make the request. Large attachments would hold up the event loop, so with those it is made in a thread."""
+        prompt = message.prompt
+        kept = self._encoded.setdefault(prompt.context.lineage, [])
+        if prompt.context.attached + sum(map(attached_bytes, prompt.extra)) < THREAD_BYTES:
+            return _request(message, resumed, kept)
+        request = await self._workers.run(_request, message, resumed, own := kept.copy())
+        kept += own[len(kept) :]
+        return request
 
     def _tariff(self, message: Complete) -> "prices.Tariff | None":
         """`model.price` is that of the configured model, which a session with an older snapshot may not be using."""
