@@ -43,7 +43,9 @@ async def test_a_profiles_key_reaches_that_profile_alone(serve, provider):
             for method, operation in methods.items():
                 takes_profile = any(each["name"] == "profile" for each in operation.get("parameters", ()))
                 if takes_profile or "Needs the owner's key" in operation["summary"]:
-                    url = path.format(session_id="s", target="user", name="alice", model="stillframe")
+                    url = path.format(
+                        number=1, index=0, session_id="s", target="user", name="alice", model="stillframe"
+                    )
                     response = await client.request(method, url, params={"profile": "alice"} if takes_profile else {})
                     assert problem(response) == (403, "forbidden"), url
 

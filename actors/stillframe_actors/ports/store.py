@@ -103,6 +103,14 @@ class Sent(Struct, frozen=True, array_like=True, omit_defaults=True):
     stale: dict[str, Version] | None = None  # how the sources that differed from the snapshot stood, for replays
     model: ModelSpec | None = None  # of the fallback that it went to
 
+    def prompt(self, context: Context) -> Prompt:
+        """What the request carried, given its generation's context as it was before message number `end`."""
+        if self.end is None:
+            context = Context.bare(context.snapshot)
+        if self.model:
+            context = replace(context, snapshot=context.snapshot.for_model(self.model))
+        return context.prompt(*self.extra)
+
 
 class LoggedRequest(Struct, frozen=True):
     receipt: Receipt
@@ -227,14 +235,7 @@ class Dump(Struct, frozen=True):
 
     def prompt(self, request: LoggedRequest) -> Prompt:
         """What that request carried."""
-        generation, sent = request.receipt.generation, request.sent
-        if sent.end is None:
-            context = Context.bare(self.snapshots[self.frames[generation].digest])
-        else:
-            context = self.context(generation, sent.end)
-        if sent.model:
-            context = replace(context, snapshot=context.snapshot.for_model(sent.model))
-        return context.prompt(*sent.extra)
+        return request.sent.prompt(self.context(request.receipt.generation, request.sent.end or 0))
 
 
 class Store(Protocol):

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from ..messages import Inspect, Rebuild, Restore, View
 from ..ports.store import Change, Head, TurnRecord
 from ..values import drift
-from ..values.context import Context, Frame
+from ..values.context import Backlog, Context, Frame, Trigger
 from ..values.errors import SupersededError, TurnConflictError
 from ..values.events import Rebuilt, Reply
 from ..values.position import Position, answered_ticket
 from ..values.receipts import Usage
+from ..values.snapshot import Snapshot
 from .ownership import Ownership
 from .reports import Exclusive
 from .state import State
@@ -46,6 +47,8 @@ async def rebuild(ownership: Ownership, message: Rebuild) -> Rebuilt | None:
         tail, change = restore.tail, _rewinding(state, restore, frame)
     else:  # turns since the plan are after the cut, so they are kept
         frame, archived = _next_frame(state.context, message, now), state.count_before(message.cut)
+        if frame.prefix_since == frame.generation:
+            frame = replace(frame, backlog=_backlog(state, message.trigger, message.snapshot))
         tail, change = state.context.stored[archived:], Change(head=state.head)
     try:
         change = replace(change, rebuild=(frame, message.snapshot))
@@ -76,6 +79,16 @@ def _next_frame(context: Context, rebuild: Rebuild, now: float) -> Frame:
         prefix_since=frame.generation,
         rewound=tuple(span for span in old.rewound if span[0] >= rebuild.cut),
     )
+
+
+def _backlog(state: State, trigger: Trigger, snapshot: Snapshot) -> Backlog:
+    """A prefix that was never sent hands on its own backlog, so that several rebuilds in a row are explained as one."""
+    old, last = state.context.frame, state.head.last
+    earlier = old.backlog if old.backlog and last and last.generation < old.prefix_since else Backlog()
+    sent = state.context.snapshot.versions | dict(earlier.versions)
+    changed = [name for name in sent | snapshot.versions if sent.get(name, "") != snapshot.versions.get(name, "")]
+    triggers = tuple(dict.fromkeys((*earlier.triggers, trigger)))
+    return Backlog(triggers, tuple((name, sent.get(name, "")) for name in changed))
 
 
 def _restored_frame(context: Context, rebuild: Rebuild, restore: Restore, now: float) -> Frame:

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from .context import Prompt
+from .context import Frame, Prompt
 from .receipts import CacheOutcome, MissCause, Usage
 from .snapshot import ModelSpec
 from .transcript import images_of
@@ -84,13 +84,20 @@ def diagnose(usage: Usage, at: float, prompt: Prompt, last: LastRequest | None) 
     if last is None:
         return Diagnosis("miss", None, "first_request")
     if not extends:
-        changed = ", ".join(frame.changed) or "no source"
-        return Diagnosis("miss", None, "rebuild", f"trigger: {frame.trigger}; changed: {changed}")
+        return Diagnosis("miss", None, "rebuild", _since_last_request(frame))
     if (idle := at - last.at) > (lifetime := cache_seconds(model)):
         return Diagnosis("miss", reusable, "ttl_expired", f"idle for {idle:,.0f} s; the cache lasts {lifetime:,.0f} s")
     if model.claude and _brings_first_image(prompt):
         return Diagnosis("miss", reusable, "evicted", "Claude drops its cached messages at the first image")
     return Diagnosis("miss", reusable, "evicted")
+
+
+def _since_last_request(frame: Frame) -> str:
+    backlog = frame.backlog  # a frame of format 1 has none
+    triggers, changed = (
+        (backlog.triggers, tuple(dict(backlog.versions))) if backlog else ((frame.trigger,), frame.changed)
+    )
+    return f"trigger: {', '.join(triggers)}; changed: {', '.join(changed) or 'no source'}"
 
 
 def _brings_first_image(prompt: Prompt) -> bool:

@@ -46,6 +46,13 @@ Ranges = tuple[tuple[int, int], ...]  # of message numbers, in order, each from 
 _ACKNOWLEDGEMENT = AssistantMessage("Understood. I will continue from that summary.")
 
 
+class Backlog(Struct, frozen=True, array_like=True):
+    """What the rebuilds since the last request have done, for the receipt of the next."""
+
+    triggers: tuple[Trigger, ...] = ()
+    versions: tuple[tuple[str, str], ...] = ()  # each source that now differs, and its version then; empty if absent
+
+
 class Frame(Struct, frozen=True):
     """How one generation's context is made from the stored messages, which are numbered from 0."""
 
@@ -61,6 +68,7 @@ class Frame(Struct, frozen=True):
     rewound: Ranges = ()  # messages from `cut` on that are no longer part of the conversation
     withheld: tuple[Withheld, ...] = ()  # what a provider has refused
     forgotten: int | None = None  # the latest generation during which words were erased from the session
+    backlog: Backlog | None = None  # as of the rebuild that made this prefix
 
     def number(self, index: int) -> int:
         """The number of the message that comes `index` places after the cut, rewound ones not counted."""

@@ -18,6 +18,7 @@ from .redaction import withhold
 T = TypeVar("T")
 
 BODY_SECONDS = 60.0
+ELSEWHERE = "-"  # in a path, it stands for the query parameter of the same name, if there is one
 
 
 class Call:
@@ -31,7 +32,7 @@ class Call:
         except UnicodeError:
             raise invalid("the query must be percent-encoded UTF-8") from None
         for name in self.query:  # a misspelt `profile` would otherwise reach the root
-            if name not in parameters:
+            if name not in parameters and request.path_params.get(name) != ELSEWHERE:
                 raise invalid(f"this route has no query parameter {name[:100]!r}")
         asked = self.query.get("profile")
         if asked is not None and not grant.owner and asked != grant.profile:
@@ -43,6 +44,9 @@ class Call:
         return Session(self.system, self.profile, self.segment("session_id"))
 
     def segment(self, name: str) -> str:
+        """A part of the path. Clients resolve "." and ".." even when encoded, so the query can give it instead."""
+        if name in self.query and self.request.path_params[name] == ELSEWHERE:
+            return arguments.identifier(self.query[name], name)
         return _identifier(unquote_to_bytes(self.request.path_params[name].encode("latin-1")), name)
 
     def header(self, name: str) -> str | None:

@@ -14,9 +14,10 @@ from .problems import ErrorBody
 
 _PARAMETERS = {
     "profile": "Default: the key's profile, or the root for the owner's key.",
-    "session_id": "Any text of 1 to 256 characters, percent-encoded.",
-    "offset": "In `history` and `receipts`, a negative one counts from the end.",
+    "session_id": "Any text of 1 to 256 characters, percent-encoded. Or `-`, with the ID in `?session_id=`.",
+    "offset": "Except in the list of sessions, a negative one counts from the end.",
     "after": "The `next` of the page before.",
+    "q": "Part of an ID or a title, in any case.",
     "target": "`user` or `memory`.",
 }
 _HEALTH = {

@@ -1,4 +1,7 @@
-"""What a profile's key is not shown: the text of notices and provider errors, which can hold paths and keys."""
+"""What a profile's key is not shown.
+
+Notices and provider errors can hold paths and keys. What hooks, skills and project rules inject is the host's own text.
+"""
 
 from typing import TypeVar
 
@@ -6,6 +9,7 @@ from msgspec.structs import replace
 
 from stillframe_actors.values.events import Notice, Rebuilt, Reply, RequestFinished, TurnFinished
 from stillframe_actors.values.receipts import Receipt
+from stillframe_actors.values.transcript import Injection, ToolResult, ToolResults, UserMessage
 
 T = TypeVar("T")
 
@@ -27,4 +31,10 @@ def withhold(value: T) -> T:
             return replace(value, receipts=receipts, notices=notices)
         case TurnFinished():
             return replace(value, reply=withhold(value.reply))
+        case Injection() if value.kind in ("hook", "rules", "skill"):
+            return replace(value, key="", text=f"[{WITHHELD}]")
+        case UserMessage() | ToolResult():
+            return replace(value, injected=tuple(map(withhold, value.injected)))
+        case ToolResults():
+            return replace(value, results=tuple(map(withhold, value.results)))
     return value

@@ -1,12 +1,13 @@
 """The native routes that list, read, copy and rebuild sessions."""
 
 import math
+import unicodedata
 from contextlib import suppress
 
 from msgspec import Struct
 
 from stillframe_actors.messages import Open
-from stillframe_actors.ports.store import SessionInfo, Setup
+from stillframe_actors.ports.store import Page, SessionInfo, Setup
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.events import Rebuilt
 from stillframe_actors.values.receipts import Receipt
@@ -20,6 +21,7 @@ from .problems import invalid
 PAGE = 100
 LONGEST_PAGE = 10_000
 FURTHEST = 10**9
+SEARCH_STEP = 500
 
 
 class NewSession(Struct, forbid_unknown_fields=True):
@@ -64,10 +66,10 @@ class Receipts(Struct):
 
 
 async def list_sessions(call: Call) -> SessionPage:
-    """List the profile's sessions, the most recently changed first."""
-    offset, limit = _number(call, "offset", 0, FURTHEST) or 0, _number(call, "limit", 0, LONGEST_PAGE)
+    """List the profile's sessions, the most recently changed first. With `q`, those whose ID or title has it."""
+    offset, limit = query_number(call, "offset", 0, FURTHEST) or 0, query_number(call, "limit", 0, LONGEST_PAGE)
     end = offset + (PAGE if limit is None else limit)
-    page = await call.system.peers.stores.sessions(call.profile.key, end + 1, _cursor(call))
+    page = await (_matching if call.query.get("q") else _listed)(call, end + 1, _cursor(call))
     listed = page.items[offset:end]
     following = f"{listed[-1].updated!r}:{listed[-1].id}" if listed and len(page.items) > end else None
     return SessionPage(listed, page.total, following)
@@ -129,11 +131,30 @@ async def get_receipts(call: Call) -> Receipts:
     return Receipts([call.shown(request.receipt) for request in page.items], page.total)
 
 
+async def _listed(call: Call, limit: int, after: tuple[float, str] | None) -> Page[SessionInfo]:
+    return await call.system.peers.stores.sessions(call.profile.key, limit, after)
+
+
+async def _matching(call: Call, limit: int, after: tuple[float, str] | None) -> Page[SessionInfo]:
+    """No index holds IDs or titles, since erasure could not clear it. So this reads on until it has enough."""
+    wanted, found = _folded(call.query["q"]), list[SessionInfo]()
+    while True:
+        page = await _listed(call, SEARCH_STEP, after)
+        found += [info for info in page.items if wanted in _folded(info.id) or wanted in _folded(info.title)]
+        if len(found) >= limit or len(page.items) < SEARCH_STEP:
+            return Page(found[:limit], page.total)
+        after = page.items[-1].updated, page.items[-1].id
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def _span(call: Call) -> tuple[int, int | None]:
-    return _number(call, "offset", -FURTHEST, FURTHEST) or 0, _number(call, "limit", 0, LONGEST_PAGE)
+    return query_number(call, "offset", -FURTHEST, FURTHEST) or 0, query_number(call, "limit", 0, LONGEST_PAGE)
 
 
-def _number(call: Call, name: str, least: int, most: int) -> int | None:
+def query_number(call: Call, name: str, least: int, most: int) -> int | None:
     if (text := call.query.get(name)) is None:
         return None
     digits = text.removeprefix("-")
@@ -155,7 +176,7 @@ def _cursor(call: Call) -> tuple[float, str] | None:
 SESSION = "/v1/sessions/{session_id}"
 PAGED = ("profile", "limit", "offset")
 OPERATIONS = (
-    Operation("GET", "/v1/sessions", list_sessions, query=(*PAGED, "after")),
+    Operation("GET", "/v1/sessions", list_sessions, query=(*PAGED, "after", "q")),
     Operation("POST", "/v1/sessions", open_session),
     Operation("DELETE", SESSION, delete_session),
     Operation("GET", f"{SESSION}/history", get_history, query=PAGED),

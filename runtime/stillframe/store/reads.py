@@ -35,27 +35,27 @@ ALL = 2**31 - 1
 # Columns of a query on `sessions s`. They are subqueries because SQLite would read a whole view for an outer join.
 POSITION_OF = "(SELECT body FROM positions WHERE session = s.row_id)"
 END_OF = "coalesce((SELECT number + 1 FROM messages$slots WHERE session = s.row_id ORDER BY number DESC LIMIT 1), 0)"
-_SETUP_OF = "(SELECT body FROM setups WHERE session = s.row_id)"
+SETUP_OF = "(SELECT body FROM setups WHERE session = s.row_id)"
 _NAME_OF = "(SELECT body FROM names WHERE session = s.row_id)"
-_TITLE_OF = "(SELECT body FROM titles WHERE session = s.row_id)"
-_PARENT_OF = "(SELECT body FROM names WHERE session = s.parent)"
+TITLE_OF = "(SELECT body FROM titles WHERE session = s.row_id)"
+PARENT_OF = "(SELECT body FROM names WHERE session = s.parent)"
 
 
 def position(body: bytes | None) -> Position:
     return POSITION.decode(body) if body else Position()
 
 
-def _title(body: bytes | None) -> str:
+def title_from(body: bytes | None) -> str:
     return TITLE.decode(body) if body else ""
 
 
-def _parent(body: bytes | None) -> str | None:
+def parent_from(body: bytes | None) -> str | None:
     return KEY.decode(body).id if body else None
 
 
 def resume(sql: Sql, key: SessionKey, durable: bool) -> Resumed | None:
     latest = "(SELECT max(generation) FROM frames$slots WHERE session = s.row_id)"
-    columns = f"row_id, owner_epoch, head, {_SETUP_OF}, {POSITION_OF}, {latest}"
+    columns = f"row_id, owner_epoch, head, {SETUP_OF}, {POSITION_OF}, {latest}"
     for row, epoch, head, setup, at, generation in sql(
         f"SELECT {columns} FROM sessions s WHERE {BY_KEY}", digests(key)
     ):
@@ -86,11 +86,11 @@ def messages(sql: Sql, lease: Lease, first: int, past: int, latest: int | None) 
 
 
 def setup(sql: Sql, key: SessionKey) -> Setup | None:
-    rows = sql(f"SELECT {_SETUP_OF} FROM sessions s WHERE {BY_KEY}", digests(key))
+    rows = sql(f"SELECT {SETUP_OF} FROM sessions s WHERE {BY_KEY}", digests(key))
     return SETUP.decode(rows[0][0]) if rows else None
 
 
-def _span(offset: int, limit: int | None, total: int) -> tuple[int, int]:
+def span(offset: int, limit: int | None, total: int) -> tuple[int, int]:
     """The first index of a page, and the one just past it."""
     first = min(offset, total) if offset >= 0 else max(total + offset, 0)
     return first, total if limit is None else min(first + limit, total)
@@ -98,7 +98,7 @@ def _span(offset: int, limit: int | None, total: int) -> tuple[int, int]:
 
 def history(sql: Sql, key: SessionKey, offset: int, limit: int | None) -> Page[Message] | None:
     for row, head in sql(f"SELECT row_id, head FROM sessions WHERE {BY_KEY}", digests(key)):
-        first, past = _span(offset, limit, total := HEAD.decode(head).entries)
+        first, past = span(offset, limit, total := HEAD.decode(head).entries)
         if first == past:
             return Page([], total)
         # The results of parallel calls are one record and several entries, so a page can start inside a record.
@@ -115,7 +115,7 @@ def history(sql: Sql, key: SessionKey, offset: int, limit: int | None) -> Page[M
 def requests(sql: Sql, key: SessionKey, offset: int, limit: int | None) -> Page[LoggedRequest] | None:
     for row, total in sql(f"SELECT row_id, requests FROM sessions WHERE {BY_KEY}", digests(key)):
         select = "SELECT body FROM requests WHERE session = ? AND number >= ? AND number < ? ORDER BY number"
-        return Page([REQUEST.decode(body) for (body,) in sql(select, (row, *_span(offset, limit, total)))], total)
+        return Page([REQUEST.decode(body) for (body,) in sql(select, (row, *span(offset, limit, total)))], total)
     return None
 
 
@@ -124,12 +124,14 @@ def sessions(
 ) -> Page[SessionInfo]:
     later, bounds = ("AND (updated, id) < (?, ?)", (after[0], digest(after[1]))) if after else ("", ())
     rows = sql(
-        f"SELECT {_NAME_OF}, created, updated, head, {_TITLE_OF}, {_PARENT_OF} FROM sessions s "
+        f"SELECT {_NAME_OF}, created, updated, head, {TITLE_OF}, {PARENT_OF} FROM sessions s "
         f"WHERE profile = ? AND listed = 1 {later} ORDER BY updated DESC, id DESC LIMIT ?",
         (digest(profile), *bounds, ALL if limit is None else min(limit, ALL)),
     )
     found = [
-        SessionInfo(KEY.decode(key).id, made, changed, HEAD.decode(head).turns, durable, _title(title), _parent(parent))
+        SessionInfo(
+            KEY.decode(key).id, made, changed, HEAD.decode(head).turns, durable, title_from(title), parent_from(parent)
+        )
         for key, made, changed, head, title, parent in rows
     ]
     counted = sql("SELECT sessions FROM profile_states WHERE profile = ?", (digest(profile),))
@@ -137,7 +139,7 @@ def sessions(
 
 
 def dump(sql: Sql, key: SessionKey) -> Dump | None:
-    columns = f"row_id, created, updated, head, forked_at, {_SETUP_OF}, {POSITION_OF}, {_TITLE_OF}, {_PARENT_OF}"
+    columns = f"row_id, created, updated, head, forked_at, {SETUP_OF}, {POSITION_OF}, {TITLE_OF}, {PARENT_OF}"
     found = sql(f"SELECT {columns} FROM sessions s WHERE {BY_KEY}", digests(key))
     if not found:
         return None
@@ -161,8 +163,8 @@ def dump(sql: Sql, key: SessionKey) -> Dump | None:
         turns=[TURN.decode(body) for (body,) in sql("SELECT body FROM turns WHERE session = ? ORDER BY id", (row,))],
         position=position(at),
         rewound=gaps((number for number, place, _ in said if place is not None), 0, len(said)),
-        title=_title(title),
-        parent=_parent(parent),
+        title=title_from(title),
+        parent=parent_from(parent),
         forked_at=forked_at,
     )
 
