@@ -1,6 +1,7 @@
 """What happens around every request to a model: the budgets before it, and the ledger and the host's hooks after it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import anyio
 from msgspec import Struct
@@ -12,11 +13,13 @@ from .ports.ledger import Entry
 from .ports.profile import Profile
 from .ports.store import Lease, SessionKey, Stores
 from .reentry import Caller, enter_turn, in_turn_of
+from .values.errors import ClosedError, StoreError
 from .values.events import Notice
 from .values.receipts import Purpose, Receipt
 from .values.settings import Settings
 
 _BACKGROUND = ("review", "keep_alive")  # no turn waits for these, so no turn's budget pays for them
+_NO_ROW = 0  # no session has it
 
 
 class Payer(Struct, frozen=True):
@@ -50,8 +53,8 @@ class Meter:
         # A session in RAM creates no database, unless a budget has to outlast the process.
         on_disk = bool(durable and (lease.durable or durable.ledger.exists or settings.budget.has_period))
         ledger, own_store = self._stores.choose(on_disk).ledger, on_disk == lease.durable
+        row = lease.row if own_store else _NO_ROW if receipts and await self._erased_elsewhere(payer) else None
         for receipt in receipts:
-            row = lease.row if own_store else None
             ledger.add(Entry(payer.profile.key, payer.profile.name, payer.agent, receipt, row))
             if receipt.cost and receipt.purpose not in _BACKGROUND:
                 self.turns.spend(payer.key, receipt.cost)
@@ -62,6 +65,12 @@ class Meter:
             with anyio.CancelScope(shield=True):
                 failures = await self._announce(payer, receipts, settings.agent.hook_timeout)
         return failures
+
+    async def _erased_elsewhere(self, payer: Payer) -> bool:
+        """Whether a session in RAM has gone with its profile, whose name must then not come back to the ledger."""
+        with suppress(StoreError, ClosedError), anyio.CancelScope(shield=True):
+            return bool(await payer.profile.look()) and not await self._stores.ram.intact(payer.lease)
+        return False
 
     async def _announce(self, payer: Payer, receipts: Sequence[Receipt], seconds: float) -> list[Notice]:
         caller, failures = Caller(payer.profile, payer.session_id), []

@@ -18,6 +18,7 @@ from stillframe_actors.values.text import clean
 from stillframe_actors.values.transcript import PDF, UserMessage
 
 from .profiles import HomeProfile
+from .store.engine import DamagedRecordError
 from .system import System
 from .usage import report
 
@@ -43,7 +44,12 @@ async def profile_lines(system: System, profile: HomeProfile) -> AsyncGenerator[
         yield _line("usage", **msgspec.to_builtins(row))
     for store in dict.fromkeys((states.store, states.ram)):
         for key in await store.keys(profile.key):
-            if dump := await store.dump(key):
+            try:
+                dump = await store.dump(key)
+            except DamagedRecordError as error:
+                yield _line("session", session_id=key.id, problem=clean(str(error)))
+                continue
+            if dump:
                 lines = _session_lines(key.id, dump, stored=store is not states.ram)
                 for line in await system.source_cache.workers.run(list, lines):
                     yield line

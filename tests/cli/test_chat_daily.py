@@ -58,10 +58,13 @@ def test_typing_steers_the_running_turn_and_a_resumed_chat_recalls_it(cli, termi
     screen.see("half a li")
     release.set()
     shown = screen.ready()
-    assert shown.index("Rome it is") < shown.index("Requests")
+    assert "OsloRome" not in shown and shown.index("Rome it is") < shown.index("Requests")
     assert said(provider.last)[:2] == ["Book a trip", "Booking Oslo"] and "I meant Rome" in said(provider.last)[2]
     screen.line("ne")
     assert said(provider.last)[-1] == "half a line"
+    for command in ("/undo", "/retry"):
+        screen.line(command)
+    assert said(provider.last) == ["Book a trip\n\nI meant Rome"]
 
     assert "Plan the garden" in screen.line("/sessions")
     assert "You: Plan the garden\r\n  Agent: ok" in screen.line(f"/sessions {earlier[:8]}")

@@ -1,8 +1,10 @@
 import json
 
 import anyio
+import pytest
 from click.testing import CliRunner
 
+from stillframe import MemoryWriteError
 from stillframe.cli.copy import command
 from stillframe.runtime import system_of
 from tests.support.files import write
@@ -28,11 +30,15 @@ async def test_a_copied_home_goes_on_in_postgres_and_a_second_copy_changes_nothi
             await session.send("one", turn_id="1")
             await session.refresh()
             await session.send("two")
-        originals = await dumps(runtime)
+        await runtime.save_config("alice", {"memory": {"user_char_limit": 9}})
+        originals, versions = await dumps(runtime), await runtime.memory("alice").history("user")
     before = provider.last
     assert await copy(home, url) == (0, {"sessions": 3, "memory_files": 3, "already_there": 0, "not_copied": []})
     async with on(url) as runtime:
         assert await dumps(runtime) == originals
+        assert await runtime.memory("alice").history("user") == versions
+        with pytest.raises(MemoryWriteError, match="of 9 characters"):
+            await runtime.memory("alice").add("user", "Has a cat")
         assert sorted(await system_of(runtime).profiles.database.names()) == sorted(PROFILES[1:])
         assert (await (await runtime.session("s", profile=PROFILES[-1])).send("three")).stale == []
         assert provider.last.extends(before)

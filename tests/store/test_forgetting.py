@@ -1,7 +1,9 @@
 """`forget`, judged by the bytes that are left in the home and the database, and by the next requests."""
 
 import json
+import sqlite3
 import unicodedata
+from contextlib import closing
 
 import anyio
 import pytest
@@ -190,6 +192,18 @@ async def test_a_second_run_finishes_what_a_failure_left(start, traces, monkeypa
     async with start() as runtime:
         assert (await runtime.forget("penicillin")).sessions == ["b", "c"]
         assert traces("penicillin") == []
+
+
+async def test_a_damaged_session_is_named_and_stops_neither_forgetting_nor_an_export(on, home, tmp_path):
+    async with on(None) as runtime:
+        for name in "ab":
+            await (await runtime.session(name)).send("I take penicillin")
+        with closing(sqlite3.connect(home / "stillframe.db")) as database, database:
+            database.execute("UPDATE messages_slots SET bytes = 5 WHERE session = 1")
+        report = await runtime.forget("penicillin")
+        assert report.sessions == ["b"] and "session 'a', which is damaged" in report.elsewhere[0]
+        await runtime.export(path := tmp_path / "all.jsonl")
+    assert "damaged record" in path.read_text() and "I take [forgotten]" in path.read_text()
 
 
 async def test_sessions_in_ram_lose_the_words_here_and_their_conversation_elsewhere(on, home, provider):

@@ -111,6 +111,7 @@ async def test_a_profile_that_another_runtime_deletes_during_a_review_stays_eras
             with pytest.raises(SessionNotFoundError):
                 await session.send("Hello?")
         assert await other.profiles() == await other.memory("alice").history("user") == []
+        assert "alice" not in [row.profile for row in await other.usage(by=["profile"])]
     assert len(provider.sent("review")) == 1
     assert files_holding(home, "quinsy") == []
 

@@ -21,6 +21,7 @@ from stillframe_actors.values.memory_history import Author
 
 from ..profiles import HomeProfile
 from ..store import rewriting
+from ..store.engine import DamagedRecordError
 from ..store.sql import SqlStore
 from ..system import System
 from .records import without
@@ -101,7 +102,10 @@ class _Job:
             await profile.state.raise_epoch(erasing=False)
         for store in self._stores:
             for key in await store.keys(profile.key):
-                await self._session(store, key)
+                try:
+                    await self._session(store, key)
+                except DamagedRecordError:
+                    _add(self.report.elsewhere, f"session {key.id!r}, which is damaged and can only be deleted")
         return self.report.occurrences > before
 
     async def _memory(self, memory: MemoryBackend, target: Target, recorded: bool) -> None:

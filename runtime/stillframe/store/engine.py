@@ -21,6 +21,10 @@ Sql = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
 Mode = Literal["write", "unsynced write", "snapshot", "statement"]
 
 
+class DamagedRecordError(StoreError):
+    """One record does not decode. The rest of the store can still be used."""
+
+
 class Engine(Protocol):
     """Every method blocks, and is called from the store's threads. Failures are StoreError."""
 
@@ -48,7 +52,7 @@ def decoding(engine: Engine, query: Callable[[Sql], T], sql: Sql) -> T:
     try:
         return query(sql)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{engine.name} holds a damaged record: {error}") from error
+        raise DamagedRecordError(f"{engine.name} holds a damaged record: {error}") from error
 
 
 def check_version(name: str, version: int) -> None:

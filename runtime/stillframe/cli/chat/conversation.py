@@ -5,9 +5,10 @@ import anyio
 from stillframe_actors.feed import Events
 from stillframe_actors.messages import Compare, LoadSkill, Sources
 from stillframe_actors.ports.store import Dump
+from stillframe_actors.values.branching import split_turns
 from stillframe_actors.values.errors import SessionNotFoundError, UsageError
 from stillframe_actors.values.snapshot import Snapshot
-from stillframe_actors.values.transcript import File, Image, Message, UserMessage, starts_turn
+from stillframe_actors.values.transcript import File, Image, Message, UserMessage
 
 from ... import arguments
 from ...runtime import Runtime, system_of
@@ -122,13 +123,15 @@ class Conversation:
             await answer.abandon()
 
     async def take_back(self) -> Message:
-        """Rewind the last turn, and return the message that began it."""
-        turns = (message for _, message in reversed((await self.dump()).kept()) if starts_turn(message))
-        if not isinstance(first := next(turns, None), UserMessage):
+        """Rewind the last turn, and return all that the user said in it, as one message."""
+        if not (dump := await self.dump()).head.turns:
             raise UsageError("this session has no turn to take back")
+        _, turn = split_turns(dump.kept(), 1, "turns")
+        said = [message for _, message in turn if isinstance(message, UserMessage) and message.said]
         await self.session.rewind()
         self._last_sent = None
-        return Message("user", first.text, first.images, files=first.files)
+        images, files = (image for m in said for image in m.images), (file for m in said for file in m.files)
+        return Message("user", "\n\n".join(message.text for message in said), tuple(images), files=tuple(files))
 
     async def retry(self) -> None:
         """A message that failed before any reply is not in history, so the turn before it stays."""

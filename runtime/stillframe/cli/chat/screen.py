@@ -78,6 +78,8 @@ class Screen:
                 self.remark(f"· {one_line(f'{event.name} failed: {event.text}', 2 * _PREVIEW_CHARS)}")
             case events.ToolFinished() if self.interactive and event.name != "memory":
                 self._show_output(event.text)
+            case events.RequestFinished():  # after a correction, another reply follows at once
+                self.end_line()
             case events.Notice():
                 self.show_notices([event])
             case events.Rebuilt():
