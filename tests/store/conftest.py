@@ -39,3 +39,11 @@ def on(home, provider):
 def start(request, on):
     url = request.getfixturevalue("url") if request.param == "postgres" else None
     return lambda config=None, **options: on(url, config, **options)
+
+
+@pytest.fixture
+def each_store_once(request, long):
+    """Without --long, run SQLite on trio and PostgreSQL on asyncio, instead of all four pairs."""
+    chosen = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    if not long and (chosen.get("start"), chosen.get("anyio_backend")) in (("sqlite", "asyncio"), ("postgres", "trio")):
+        pytest.skip("this pair runs with --long")

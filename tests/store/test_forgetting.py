@@ -17,6 +17,8 @@ from tests.support import postgres
 from tests.support.files import write
 from tests.support.provider import Fail, Say, calls, until
 
+pytestmark = pytest.mark.usefixtures("each_store_once")
+
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'stillframe'"
 
 

@@ -8,6 +8,8 @@ from stillframe.testing import ScriptedModel
 from tests.support.files import files_holding, write
 from tests.support.provider import calls, until
 
+pytestmark = pytest.mark.usefixtures("each_store_once")
+
 OFF = {"memory": {"memory_enabled": False}}
 
 

@@ -10,6 +10,8 @@ from stillframe.testing import ManualClock, ScriptedModel
 from tests.support.files import files_holding, write
 from tests.support.provider import Say, calls, until
 
+pytestmark = pytest.mark.usefixtures("each_store_once")
+
 OFF, ON = ({"memory": {"memory_enabled": state}} for state in (False, True))
 DAY = 86_400
 
