@@ -110,7 +110,7 @@ class ChatDecoder(Decoder):
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
         self._details: list[Json] = []
         self._extra_content: Json | None = None
-        self._tags = ThinkTags("thought" if model.server == "gemini" else "think", self.on_text, self.on_reasoning)
+        self._tags = ThinkTags("thought" if model.server == "gemini" else "think")
         self._ending: Ending | None = None
         self._reason = ""
         self._refused = self._counted = False
@@ -167,7 +167,7 @@ class ChatDecoder(Decoder):
         if isinstance(delta.content, list):
             self._extend_parts(delta.content)
         elif delta.content:
-            self._tags.feed(delta.content)
+            self._tags.feed(delta.content, self)
         if delta.refusal:
             self._refused = True
             self.on_text(delta.refusal)
@@ -223,7 +223,7 @@ class ChatDecoder(Decoder):
         # Some servers send no finish reason, and others no closing event. Either will do.
         if not self._ending and not (self.ended and (self.started or self._counted)):
             raise faults.cut_short()
-        self._tags.flush()
+        self._tags.flush(self)
         repeated = calls.repeats([ToolCall(call.id, call.name, calls.joined(call.arguments)) for call in self._calls])
         self._calls = [call for position, call in enumerate(self._calls) if position not in repeated]
         absent = "" if self._ending == "finished" else calls.UNFINISHED
