@@ -102,6 +102,29 @@ def test_the_conversation_marks_what_was_summarised_rewound_or_injected(site, pa
     assert len(page.texts(".message:not(#summary)")) == 36
 
 
+def test_old_requests_are_paged_and_saved_and_forgotten_words_leave_the_page(site, page, provider, tmp_path, long):
+    if not long:
+        pytest.skip("needs --long")
+    api = site({"memory": {"nudge_interval": 0}})
+    for number in range(52):
+        api.turn(f"Turn {number} of the zebra")
+    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    page.open(api)
+    page.sees("#timeline .paging", "3\u201352 of 52")
+    page.click("#timeline button", "Older")
+    page.until(lambda: page.texts("#timeline a b") == ["2", "1"])
+    page.click("#timeline a")
+    page.click("#save")
+    saved = tmp_path / "request-2.json"
+    page.until(lambda: saved.exists() and saved.read_bytes() == provider.requests[1].body)
+
+    page.sees("#prompt", "zebra")
+    api.post("forget", text="zebra")
+    page.until(lambda: "zebra" not in page.sees("body", "Turn 51", "Request 2"))
+    page.go(session="s", request=53)
+    page.sees("#request", "no request 53")
+
+
 def test_waiting_calls_are_approved_refused_and_answered(site, page, provider):
     refunded = []
 
@@ -215,7 +238,7 @@ def test_an_unreadable_source_and_a_shared_prefix_are_explained(site, page, home
     page.sees("#disk", "2 unreadable")
     page.sees("#disk > details", "USER.md unreadable", "UTF-8", "keeps the snapshot's text")
     page.sees("#disk > details", "MEMORY.md unreadable", "has none of it")
-    page.click("#disk summary", "As in the snapshot")
+    page.click("#disk summary", "Unchanged")
     assert "USER.md" not in page.sees("#same", "tools")
     for part in ("#cache", "#timeline"):
         assert "miss" not in page.sees(part, "first request", "shared with other sessions")

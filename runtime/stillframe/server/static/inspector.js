@@ -37,7 +37,8 @@ function show(parts, create) {
 function enter(place) {
   if (picker.reaches(place.profile)) {
     if (place.view || place.session != null) show(...viewOf(place));
-    else if (view?.name !== JSON.stringify(["none", place.profile])) show(["loading"], () => note("Loading…", "loading"));
+    else if (view?.name !== JSON.stringify(["none", place.profile]))
+      show(["loading"], () => note("Loading…", "loading"));
     return true;
   }
   const whose = place.profile == null ? "the root profile" : `the profile “${place.profile}”`;

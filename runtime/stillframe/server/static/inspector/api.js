@@ -32,7 +32,10 @@ export async function ask(path, parameters = {}, body = undefined) {
     response = await fetch(`v1/${path}?${query(parameters)}`, { headers, cache: "no-store", ...options });
     blob = await response.blob();
   } catch (error) {
-    throw failure(`The server ${error.name === "TimeoutError" ? "is not answering" : "cannot be reached"}.`, "no_answer");
+    throw failure(
+      `The server ${error.name === "TimeoutError" ? "is not answering" : "cannot be reached"}.`,
+      "no_answer",
+    );
   }
   if (response.ok && path.endsWith("/body")) return blob;
   const answer = await new Response(blob).json().catch(() => null);

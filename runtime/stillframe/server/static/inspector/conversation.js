@@ -29,6 +29,7 @@ export class Conversation {
     const parameters = adds ? { offset: end, limit: PAGE } : { limit: Math.min(Math.max(held.length, PAGE), 200) };
     const page = await this.ask("messages", parameters);
     if (held !== this.messages) return; // another load has overtaken this one
+    if (!same) this.images.clear();
     Object.assign(this, { revision, messages: adds ? [...held, ...page.messages] : page.messages });
   }
 
@@ -61,7 +62,8 @@ export class Conversation {
       const name = [INJECTED[kind] ?? kind, source].filter(Boolean).join(": ");
       return fold(name, badge("accent", dropped ? "injected, since dropped" : "injected"), make("pre", text));
     };
-    const result = (each) => fold(each.name, each.is_error ? badge("bad", "error") : aside("result"), make("pre", each.text));
+    const result = (each) =>
+      fold(each.name, each.is_error ? badge("bad", "error") : aside("result"), make("pre", each.text));
     return make(
       `article.message.${role}.${standing}`,
       { key: number },
@@ -76,7 +78,11 @@ export class Conversation {
       ),
       entry.injected.filter((item) => item.leads).map(injected),
       entry.text && make("p.said", entry.text),
-      entry.attachments.length && make("div.line", entry.attachments.map((each, i) => this.attachment(number, each, i))),
+      entry.attachments.length &&
+        make(
+          "div.line",
+          entry.attachments.map((each, i) => this.attachment(number, each, i)),
+        ),
       entry.tool_calls.map((call) => fold(call.name, aside("call"), make("pre", call.arguments))),
       entry.results.map(result),
       entry.injected.filter((item) => !item.leads).map(injected),

@@ -11,7 +11,8 @@ export function make(selector, ...children) {
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(children[0]?.constructor === Object ? children.shift() : {})) {
     if (name === "key" || name === "onclick") element[name] = value;
-    else if (name === "style") Object.assign(element.style, value); // the page's policy forbids the attribute
+    else if (name === "style")
+      Object.assign(element.style, value); // the page's policy forbids the attribute
     else if (value != null && value !== false) element.setAttribute(name, value);
   }
   element.append(...children.flat(Infinity).filter(Boolean));

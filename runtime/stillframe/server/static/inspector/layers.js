@@ -12,7 +12,10 @@ function disk({ sources, drift, notices }) {
   const unreadable = sources.filter((source) => source.unreadable);
   const same = sources.filter((source) => !source.unreadable && !stale.has(source.name));
   const told = (each) => (each.told ? badge("accent", "stale, model told") : badge("warn", "stale"));
-  const states = [stale.size && count(stale.size, "stale source"), unreadable.length && `${unreadable.length} unreadable`];
+  const states = [
+    stale.size && count(stale.size, "stale source"),
+    unreadable.length && `${unreadable.length} unreadable`,
+  ];
   const broken = ({ name, frozen_version: frozen }) => {
     const reasons = notices.filter((each) => each.source === name).map((each) => each.message);
     const effect = frozen ? "The model keeps the snapshot's text." : "The model has none of it.";
@@ -23,7 +26,7 @@ function disk({ sources, drift, notices }) {
     headline(unreadable.length ? "bad" : stale.size ? "warn" : "good", states.filter(Boolean).join(", ") || "In step"),
     unreadable.map(broken),
     drift.map((each) => fold(each.source, told(each), diff(each.diff), true)),
-    same.length && fold("As in the snapshot", aside(count(same.length, "source")), make("div#same.inset", same.map(source))),
+    same.length && fold("Unchanged", aside(count(same.length, "source")), make("div#same.inset", same.map(source))),
     notices
       .filter((each) => !unreadable.some(({ name }) => name === each.source))
       .map((each) => notice("warn", `${each.source}: ${each.message}`)),
@@ -87,6 +90,6 @@ export function drawLayers(layers) {
     "div.layers",
     card("disk", "Disk", "Changes when anyone writes it.", disk(layers)),
     card("context", "Model context", "Frozen until a rebuild.", context(layers)),
-    card("cache", "Provider cache", "Lost when bytes change, or time passes.", cache(layers)),
+    card("cache", "Provider cache", "Lost to a change, or to time.", cache(layers)),
   );
 }

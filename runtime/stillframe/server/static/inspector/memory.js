@@ -6,8 +6,11 @@ import { when } from "./format.js";
 import { address } from "./place.js";
 import { Action, aside, badge, button, diff, fold, notice } from "./widgets.js";
 
-const FILES = { user: ["USER.md", "What the agent knows of the user."], memory: ["MEMORY.md", "The agent's own notes."] };
-const AUTHORS = { owner: "By a program or a person", agent: "By the agent", review: "By a review", file: "Edited on disk" };
+const FILES = {
+  user: ["USER.md", "What the agent knows of the user."],
+  memory: ["MEMORY.md", "The agent's own notes."],
+};
+const AUTHORS = { owner: "Written directly", agent: "By the agent", review: "By a review", file: "Edited on disk" };
 
 export class MemoryView {
   action = new Action();
@@ -35,12 +38,20 @@ export class MemoryView {
   }
 
   version(target, each, now) {
-    const session = each.session_id && make("a.excerpt", { href: address({ profile: this.profile, session: each.session_id }) }, each.session_id);
+    const session =
+      each.session_id &&
+      make("a.excerpt", { href: address({ profile: this.profile, session: each.session_id }) }, each.session_id);
     const revert = button(".small.end", "Revert to this", () => this.revert(target, each), { off: this.action.off });
     return make(
       "article.version",
       { key: `${each.at}:${each.version}` },
-      make("div.line", make("b", AUTHORS[each.by] ?? each.by), session, aside(when(each.at)), each.version === now.version ? badge("good.end", each === now ? "current" : "as now") : revert),
+      make(
+        "div.line",
+        make("b", AUTHORS[each.by] ?? each.by),
+        session,
+        aside(when(each.at)),
+        each.version === now.version ? badge("good.end", each === now ? "current" : "as now") : revert,
+      ),
       each.diff && diff(each.diff),
     );
   }
@@ -63,6 +74,13 @@ export class MemoryView {
   }
 
   draw() {
-    return [make("header", make("h1", "Memory")), this.action.draw(), make("div.pair", Object.entries(FILES).map((each) => this.file(each)))];
+    return [
+      make("header", make("h1", "Memory")),
+      this.action.draw(),
+      make(
+        "div.pair",
+        Object.entries(FILES).map((each) => this.file(each)),
+      ),
+    ];
   }
 }

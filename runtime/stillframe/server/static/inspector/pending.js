@@ -8,7 +8,8 @@ import { badge, button } from "./widgets.js";
 function waiting({ call_id: id, name, arguments: given, needs }, answer, off) {
   const typed = (event) => event.target.closest(".call").querySelector("input, textarea").value;
   const field = (tag, label) => make(tag, { placeholder: label, "aria-label": label });
-  const send = (selector, text, body) => button(selector, text, (event) => answer(name, { call_id: id, ...body(event) }), { off });
+  const send = (selector, text, body) =>
+    button(selector, text, (event) => answer(name, { call_id: id, ...body(event) }), { off });
   const controls = () =>
     needs === "approval"
       ? [
@@ -29,4 +30,8 @@ function waiting({ call_id: id, name, arguments: given, needs }, answer, off) {
 // Without `answer`, the calls are only listed.
 export const drawPending = (pending, answer, off) =>
   pending.length &&
-  make("section#pending.card", make("h2", `${count(pending.length, "call")} waiting`), pending.map((call) => waiting(call, answer, off)));
+  make(
+    "section#pending.card",
+    make("h2", `${count(pending.length, "call")} waiting`),
+    pending.map((call) => waiting(call, answer, off)),
+  );

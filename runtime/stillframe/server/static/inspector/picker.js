@@ -60,7 +60,8 @@ export class Picker {
     if (same && this.text && Date.now() - this.page.at < SLOW_MS) return; // a search reads every title
     const page = await ask("sessions", wanted());
     if (asked !== JSON.stringify(wanted())) return;
-    if (same && $("sessions").querySelector(":focus-visible")) page.sessions = inPlace(this.page.sessions, page.sessions);
+    if (same && $("sessions").querySelector(":focus-visible"))
+      page.sessions = inPlace(this.page.sessions, page.sessions);
     this.page = { ...page, asked, at: Date.now() };
     if (!same) $("sessions").scrollTop = 0;
   }
@@ -95,9 +96,17 @@ export class Picker {
     draw("views", Object.entries({ Sessions: null, Memory: "memory", Usage: "usage" }).map(tab));
 
     const item = ({ id, title, turns, updated }) => {
-      const attributes = { href: address({ profile, session: id }), "aria-current": current(id === place.session), title: id };
+      const attributes = {
+        href: address({ profile, session: id }),
+        "aria-current": current(id === place.session),
+        title: id,
+      };
       const details = `${count(turns, "turn")} · ${when(updated)}`;
-      return make("li", { key: id }, make("a", attributes, make("b", id), title && make("span", title), make("small", details)));
+      return make(
+        "li",
+        { key: id },
+        make("a", attributes, make("b", id), title && make("span", title), make("small", details)),
+      );
     };
     draw("sessions", page?.sessions.map(item));
 

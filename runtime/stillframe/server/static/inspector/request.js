@@ -18,7 +18,8 @@ function placeOf({ section, name }) {
 }
 
 function comparison({ receipt, previous, parting }, addressOf) {
-  if (previous == null) return notice("quiet", "No earlier request of this session had a prompt for this one to extend.");
+  if (previous == null)
+    return notice("quiet", "No earlier request of this session had a prompt for this one to extend.");
   const earlier = make("a", { href: addressOf(previous) }, `request ${previous}`);
   if (parting) return [notice("warn", "It parts from ", earlier, ` in ${placeOf(parting)}.`), diff(parting.diff)];
   const why = receipt.cache === "miss" && ` ${UNCHANGED[receipt.miss_cause] ?? ""}`;
@@ -30,7 +31,10 @@ function prompt({ parts, previous, shared, parting }) {
     const files = attachments.map((each) => `\n[${each.name ?? each.media_type}, ${size(each.size)}]`);
     const edge = previous != null && index === shared;
     const words = parting ? `Parts from request ${previous} here` : `New since request ${previous}`;
-    const note = [section === "history" && make("span.excerpt.quiet", text.slice(0, 200)), tokens && aside(`about ${count(tokens, "token")}`)];
+    const note = [
+      section === "history" && make("span.excerpt.quiet", text.slice(0, 200)),
+      tokens && aside(`about ${count(tokens, "token")}`),
+    ];
     return [
       section !== parts[index - 1]?.section && make("h3", SECTIONS[section]),
       edge && make(`p#edge.${parting ? "warn" : "good"}`, words),
@@ -42,7 +46,11 @@ function prompt({ parts, previous, shared, parting }) {
 // `opened` is the server's answer, an error, or null while it loads. `controls` go beside the title.
 export function drawRequest(n, opened, addressOf, controls) {
   const { receipt } = opened ?? {};
-  const title = make("h1#request-title", `Request ${n} `, receipt && [outcome(receipt), receipt.simulated && badge("quiet", "simulated")]);
+  const title = make(
+    "h1#request-title",
+    `Request ${n} `,
+    receipt && [outcome(receipt), receipt.simulated && badge("quiet", "simulated")],
+  );
   const head = make("header", title, controls);
   if (!receipt) return [head, make("div.sheet", opened ? notice("bad", opened.message) : make("p.quiet", "Loading…"))];
   const { usage } = receipt;

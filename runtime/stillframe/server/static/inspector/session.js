@@ -63,7 +63,10 @@ export class SessionView {
         ? `compression keeps the latest ${count(kept, "message")} (compression.protect_last_n), and no whole turn is older`
         : "the model is sent no messages";
       return [
-        ["good", `Rebuilt as generation ${rebuilt.generation}; ${changes(rebuilt)}${summarised ? `; ${count(summarised, "message")} summarised` : ""}.`],
+        [
+          "good",
+          `Rebuilt as generation ${rebuilt.generation}; ${changes(rebuilt)}${summarised ? `; ${count(summarised, "message")} summarised` : ""}.`,
+        ],
         ...(name === "Compress" && !summarised ? [["quiet", `There was nothing to summarise: ${why}.`]] : []),
         ...(rebuilt.notices ?? []).map((each) => ["warn", `${each.source}: ${each.message}`]),
       ];
@@ -74,35 +77,62 @@ export class SessionView {
     const done = answer.allow ? "Approved" : answer.allow === false ? "Refused" : "Answered";
     this.action.run(`The answer to ${name}`, `${done} ${name}, and the turn is going on`, async () => {
       const reply = await this.ask("resolve", {}, answer);
-      return [["good", `${done} ${name}.`], ...reply.notices.map((each) => ["warn", `${each.source}: ${each.message}`])];
+      return [
+        ["good", `${done} ${name}.`],
+        ...reply.notices.map((each) => ["warn", `${each.source}: ${each.message}`]),
+      ];
     });
   }
 
   heading() {
     const { layers, action, profile } = this;
     const off = action.off || !layers;
-    const parent = layers?.parent && make("a.badge.quiet", { href: address({ profile, session: layers.parent }) }, `fork of ${layers.parent}`);
+    const parent =
+      layers?.parent &&
+      make("a.badge.quiet", { href: address({ profile, session: layers.parent }) }, `fork of ${layers.parent}`);
     return make(
       "header",
       make(
         "div.heading",
         make("h1#title", { title: this.id }, this.id),
-        layers && make("div.line", layers.title && make("span.excerpt.quiet", layers.title), badge("quiet", layers.model), layers.agent && badge("accent", layers.agent), parent, layers.running && badge("good.working", "a turn is running")),
+        layers &&
+          make(
+            "div.line",
+            layers.title && make("span.excerpt.quiet", layers.title),
+            badge("quiet", layers.model),
+            layers.agent && badge("accent", layers.agent),
+            parent,
+            layers.running && badge("good.working", "a turn is running"),
+          ),
       ),
-      button("#compress", "Compress", () => this.rebuild("Compress", "Compressing"), { off, title: "Summarise older turns, then rebuild the snapshot" }),
-      button("#refresh.primary", "Refresh", () => this.rebuild("Refresh", "Refreshing"), { off, title: "Rebuild the snapshot from disk, without summarising" }),
+      button("#compress", "Compress", () => this.rebuild("Compress", "Compressing"), {
+        off,
+        title: "Summarise older turns, then rebuild the snapshot",
+      }),
+      button("#refresh.primary", "Refresh", () => this.rebuild("Refresh", "Refreshing"), {
+        off,
+        title: "Rebuild the snapshot from disk, without summarising",
+      }),
     );
   }
 
   draw() {
     const { layers, action, timeline } = this;
     const head = [this.heading(), action.draw()];
-    if (!layers) return [head, this.absent ? make("div#absent", notice("bad", this.absent)) : make("p#loading.card.quiet", "Loading…")];
+    if (!layers)
+      return [
+        head,
+        this.absent ? make("div#absent", notice("bad", this.absent)) : make("p#loading.card.quiet", "Loading…"),
+      ];
     return [
       head,
       drawPending(layers.pending, this.owner && this.resolve.bind(this), action.off),
       drawLayers(layers),
-      make("div.record", this.conversation.draw(layers, (message) => timeline.linkFor(message)), timeline.draw(layers)),
+      make(
+        "div.record",
+        this.conversation.draw(layers, (message) => timeline.linkFor(message)),
+        timeline.draw(layers),
+      ),
     ];
   }
 
@@ -116,7 +146,9 @@ export class SessionView {
     const answer = this.opened?.request === request ? this.opened.answer : null;
     const save = () => this.saveBody(answer.number).catch(link.reload);
     return drawRequest(request, answer, this.addressOf, [
-      this.owner && answer?.parts?.length && button("#save", "Save the body", save, { title: "The JSON, exactly as it was sent" }),
+      this.owner &&
+        answer?.parts?.length &&
+        button("#save", "Save the body", save, { title: "The JSON, exactly as it was sent" }),
       button("#close", "Close", () => this.closeRequest()),
     ]);
   }

@@ -32,7 +32,8 @@ export class Timeline {
 
   request({ number: n, receipt }, scale) {
     const { input_tokens: input, cache_read_tokens: read } = receipt.usage;
-    const tokens = input != null && (read == null ? `${number(input)} tokens` : `${number(read)} of ${number(input)} cached`);
+    const tokens =
+      input != null && (read == null ? `${number(input)} tokens` : `${number(read)} of ${number(input)} cached`);
     const notes = [
       receipt.error,
       receipt.fallback && `went to the fallback ${receipt.model}`,
@@ -53,7 +54,11 @@ export class Timeline {
     const { requests, generations, total } = this.page;
     const scale = Math.max(...requests.map((each) => each.receipt.usage.input_tokens ?? 0));
     const rebuild = (each) =>
-      make("p.row.tinted.accent", { key: `g${each.generation}` }, `Rebuilt as generation ${each.generation} (${each.trigger}); ${changes(each)}`);
+      make(
+        "p.row.tinted.accent",
+        { key: `g${each.generation}` },
+        `Rebuilt as generation ${each.generation} (${each.trigger}); ${changes(each)}`,
+      );
     const generation = (each) => (each.receipt ?? each).generation;
     const rows = [...generations, ...requests]
       .sort((a, b) => generation(a) - generation(b))
@@ -67,7 +72,12 @@ export class Timeline {
       "section#timeline.card",
       make("h2", "Requests"),
       make("p.about", "Open one to read what the model was sent."),
-      make("div.scroller", { key: this.past }, rows.reverse(), !total && make("p.quiet", "The model has not been asked yet.")),
+      make(
+        "div.scroller",
+        { key: this.past },
+        rows.reverse(),
+        !total && make("p.quiet", "The model has not been asked yet."),
+      ),
       total > requests.length &&
         make(
           "div.paging",

@@ -29,7 +29,9 @@ export class UsageView {
   async load() {
     const { span, profile } = this;
     if (this.days?.length === span && Date.now() - this.at < AGAIN_MS) return;
-    const days = Array.from({ length: span }, (_, n) => new Date(Date.now() - (span - 1 - n) * DAY_MS).toISOString().slice(0, 10));
+    const days = Array.from({ length: span }, (_, n) =>
+      new Date(Date.now() - (span - 1 - n) * DAY_MS).toISOString().slice(0, 10),
+    );
     const { usage } = await ask("usage", { profile, since: days[0], by: "day,cause" });
     if (span === this.span) Object.assign(this, { days, rows: usage, at: Date.now() });
   }
@@ -40,8 +42,11 @@ export class UsageView {
     const most = Math.max(...[...byDay.values()].map((rows) => sum(rows, figure)));
     const column = (day) => {
       const rows = (byDay.get(day) ?? []).toSorted((a, b) => causes.indexOf(causeOf(a)) - causes.indexOf(causeOf(b)));
-      const words = [day, ...rows.map((row) => `${NAMES[causeOf(row)] ?? row.cause}: ${written(figure(row))}`)].join("\n");
-      const piece = (row) => make(`div.${swatch(causeOf(row))}`, { style: { height: `${(100 * figure(row)) / most || 0}%` } });
+      const words = [day, ...rows.map((row) => `${NAMES[causeOf(row)] ?? row.cause}: ${written(figure(row))}`)].join(
+        "\n",
+      );
+      const piece = (row) =>
+        make(`div.${swatch(causeOf(row))}`, { style: { height: `${(100 * figure(row)) / most || 0}%` } });
       return make("div.day", { key: day, title: words, role: "img", "aria-label": words }, rows.map(piece));
     };
     return [
@@ -55,13 +60,36 @@ export class UsageView {
     const row = (name, rows) => {
       const total = (field) => sum(rows, (each) => each[field]);
       const money = (field) => (total("unpriced") === total("requests") ? "not known" : dollars(total(field)));
-      const cells = [number(total("requests")), number(total("input_tokens")), percent(total("cache_read_tokens"), total("input_tokens")), money("cost"), money("lost_cost")];
-      return make("tr", make("th", { scope: "row" }, name), cells.map((cell) => make("td", cell)));
+      const cells = [
+        number(total("requests")),
+        number(total("input_tokens")),
+        percent(total("cache_read_tokens"), total("input_tokens")),
+        money("cost"),
+        money("lost_cost"),
+      ];
+      return make(
+        "tr",
+        make("th", { scope: "row" }, name),
+        cells.map((cell) => make("td", cell)),
+      );
     };
     const names = ["Cause", "Requests", "Prompt tokens", "Cached", "Cost", "Added by misses"];
-    const ofCause = (cause) => row([make(`i.${swatch(cause)}`), NAMES[cause] ?? cause], this.rows.filter((each) => causeOf(each) === cause));
-    const head = make("thead", make("tr", names.map((name) => make("th", name))));
-    return make("div.wide", make("table", head, make("tbody", causes.map(ofCause)), make("tfoot", row("All", this.rows))));
+    const ofCause = (cause) =>
+      row(
+        [make(`i.${swatch(cause)}`), NAMES[cause] ?? cause],
+        this.rows.filter((each) => causeOf(each) === cause),
+      );
+    const head = make(
+      "thead",
+      make(
+        "tr",
+        names.map((name) => make("th", name)),
+      ),
+    );
+    return make(
+      "div.wide",
+      make("table", head, make("tbody", causes.map(ofCause)), make("tfoot", row("All", this.rows))),
+    );
   }
 
   report() {
@@ -73,7 +101,12 @@ export class UsageView {
       const requests = sum(this.rows, (row) => row[field]);
       return requests && make("p.quiet", `${words}: ${count(requests, "request")}.`);
     };
-    const caveats = { simulated: "Simulated", unpriced: "With no known price", estimated: "With estimated figures", failed: "Failed" };
+    const caveats = {
+      simulated: "Simulated",
+      unpriced: "With no known price",
+      estimated: "With estimated figures",
+      failed: "Failed",
+    };
     return [this.chart(causes), this.table(causes), Object.entries(caveats).map(caveat)];
   }
 
@@ -84,10 +117,27 @@ export class UsageView {
       link.reload();
     };
     const choices = (field, values, label) =>
-      make("div.tabs", values.map((value) => button("", label(value), choose(field, value), { "aria-pressed": `${this[field] === value}` })));
+      make(
+        "div.tabs",
+        values.map((value) =>
+          button("", label(value), choose(field, value), { "aria-pressed": `${this[field] === value}` }),
+        ),
+      );
     return [
-      make("header", make("h1.heading", this.profile == null ? "Usage of all profiles" : "Usage"), choices("span", SPANS, (days) => `${days} days`)),
-      make("section#usage.card", make("header", make("h2.heading", "Each day, by the cause of the miss"), choices("measure", Object.keys(MEASURES), String)), this.report()),
+      make(
+        "header",
+        make("h1.heading", this.profile == null ? "Usage of all profiles" : "Usage"),
+        choices("span", SPANS, (days) => `${days} days`),
+      ),
+      make(
+        "section#usage.card",
+        make(
+          "header",
+          make("h2.heading", "Each day, by the cause of the miss"),
+          choices("measure", Object.keys(MEASURES), String),
+        ),
+        this.report(),
+      ),
     ];
   }
 }

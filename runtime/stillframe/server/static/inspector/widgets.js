@@ -8,7 +8,12 @@ export const badge = (tone, text) => make(`span.badge.${tone}`, text);
 export const aside = (text) => make("span.quiet", text);
 export const notice = (tone, ...text) => make(`p.notice.tinted.${tone}`, ...text);
 export const facts = (pairs) =>
-  make("dl", Object.entries(pairs).map(([name, value]) => value && [make("dt", name), make("dd", value)]));
+  make(
+    "dl",
+    Object.entries(pairs).map(
+      ([name, value]) => value && make("div", { key: name }, make("dt", name), make("dd", value)),
+    ),
+  );
 
 export const fold = (name, note, body, open = false) =>
   make("details", { key: `${open}:${name}`, open: open && "" }, make("summary", make("b", name), note), body);
@@ -28,13 +33,20 @@ export function outcome(receipt) {
   if (receipt.error) return badge("bad", "failed");
   if (receipt.cache === "not_reported") return badge("quiet", "not reported");
   if (receipt.cache === "hit") return badge("good", "hit");
-  if (receipt.miss_cause === "first_request" && receipt.usage.cache_read_tokens) return badge("accent", "first request");
+  if (receipt.miss_cause === "first_request" && receipt.usage.cache_read_tokens)
+    return badge("accent", "first request");
   return badge("warn", `miss: ${CAUSES[receipt.miss_cause] ?? receipt.miss_cause}`);
 }
 
 export function diff(text) {
   const tones = { "+": "span.tinted.good", "-": "span.tinted.bad", "@": "span.quiet" };
-  return make("pre.diff", text.split("\n").slice(2).map((line) => make(tones[line[0]] ?? "span", line)));
+  return make(
+    "pre.diff",
+    text
+      .split("\n")
+      .slice(2)
+      .map((line) => make(tones[line[0]] ?? "span", line)),
+  );
 }
 
 // One change at a time, with its progress and then its outcome.
@@ -67,6 +79,10 @@ export class Action {
     const seconds = aside(` ${Math.round((Date.now() - this.began) / 1000)} s`);
     seconds.ariaHidden = "true";
     const lines = this.began == null ? this.lines : [["accent.working", [`${this.progress}…`, seconds]]];
-    return make("div#outcome", { role: "status" }, lines.map(([tone, text]) => notice(tone, text)));
+    return make(
+      "div#outcome",
+      { role: "status" },
+      lines.map(([tone, text]) => notice(tone, text)),
+    );
   }
 }
