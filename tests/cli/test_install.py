@@ -12,6 +12,15 @@ import pytest
 ROOT = Path(__file__).parents[2]
 UV = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
 
+# Every module that needs no extra, including those that are imported only on first use.
+IMPORT_ALL = """
+import importlib, pkgutil, stillframe, stillframe_actors
+for package in (stillframe, stillframe_actors):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if not any(part in module.name for part in (".server.", ".mcp.con", ".postgres", "__main__")):
+            importlib.import_module(module.name)
+"""
+
 pytestmark = [
     pytest.mark.skipif(not UV and not os.environ.get("CI"), reason="needs uv"),
     pytest.mark.timeout(600),
@@ -38,10 +47,11 @@ def check_install(requirement):
     assert not (installed / "runtime").exists() and not (installed / "actors").exists()
 
 
-def test_a_wheel_runs_the_lab_and_a_chat(project):
+def test_a_wheel_runs_the_lab_and_a_chat_and_has_all_that_it_imports(project):
     run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", "dist", ROOT)
     check_install(*project.glob("dist/*.whl"))
     assert "[simulator]" in run("env/bin/stillframe", "chat", "--provider", "simulator", "-q", "Hi")
+    run("env/bin/python", "-c", IMPORT_ALL)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a git checkout")
