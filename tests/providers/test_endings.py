@@ -21,6 +21,7 @@ from tests.providers.wire import (
     one_backend,
     responses,
     saying,
+    sse,
     text_block,
     text_item,
 )
@@ -53,6 +54,10 @@ REPEATS = {
     "cumulative": (CHAT, chat(pay('{"am'), pay('{"amount": 4'), pay()), [40]),
     "in pieces and then whole": (CHAT, chat(pay('{"amount"'), pay(": 40}"), pay()), [40]),
     "announced and then given": (CHAT, chat(pay(""), pay(index=1)), [40]),
+    "announced as empty and then given": (CHAT, chat(pay("{}"), pay(index=1)), [40]),
+    "announced as empty and then in pieces": (CHAT, chat(pay("{}"), pay('{"amount"'), pay(": 40}")), [40]),
+    "cumulative at new indexes": (CHAT, chat(pay('{"am'), pay(index=1)), [40]),
+    "an empty block first": (MESSAGES, messages(call_block("{}", "pay"), PAY_BLOCK, stop="tool_use"), [40]),
     "a new index for each piece": (CHAT, chat(pay('{"amount"'), pay(": 40}", None, index=1, id=None)), [40]),
     "two IDs": (CHAT, chat(pay(), pay(index=1, id="b")), [40, 40]),
     "one ID for two calls": (CHAT, chat(pay(), pay('{"amount": 2}', index=1)), [2, 40]),
@@ -64,9 +69,11 @@ REPEATS = {
 @one_backend
 @pytest.mark.parametrize(("dialect", "stream", "expected"), REPEATS.values(), ids=REPEATS)
 async def test_a_call_runs_once_however_often_it_is_streamed(dialect, stream, expected):
-    assert sorted((await payments(dialect, stream))[0]) == expected
+    paid, _, model = await payments(dialect, stream)
+    assert sorted(paid) == expected and b"Invalid arguments" not in model.requests[-1].body
 
 
+GOOD_ENDING = sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}})
 BROKEN = {
     "in mid-sentence": (CHAT, chat({"content": "I have p"}, finish="network_error")),
     "before the arguments": (CHAT, chat(pay(""), finish="network_error")),
@@ -74,6 +81,12 @@ BROKEN = {
     "without a reason or arguments": (CHAT, chat(pay(""), finish=None)),
     "messages": (MESSAGES, messages(PAY_BLOCK, stop="upstream_lost")),
     "messages without a reason": (MESSAGES, messages(call_block("", "pay"), stop=None)),
+    "a good ending after a bad one": (
+        MESSAGES,
+        messages(PAY_BLOCK, stop="upstream_lost").replace(b"event: message_stop", GOOD_ENDING + b"event: message_stop"),
+    ),
+    "an incomplete item": (RESPONSES, responses({**PAY_ITEM, "status": "incomplete"})),
+    "an item that never ended": (RESPONSES, responses({**PAY_ITEM, "status": "in_progress", "arguments": ""})),
     "responses": (RESPONSES, responses(PAY_ITEM).replace(b'"status": "completed"', b'"status": "cancelled"')),
 }
 

@@ -56,6 +56,7 @@ EFFORTS = [
     (claude("haiku-4-5", max_tokens=2000), "max", {"thinking": {"type": "enabled", "budget_tokens": 1999}}),
     (gpt(GPT), "low", {"reasoning": {"effort": "low", "summary": "auto"}}),
     (gpt("gpt-5.6-sol"), "none", {"reasoning": {"effort": "none"}}),
+    (gpt(GPT), "none", {"reasoning": {"effort": "low", "summary": "auto"}}),
     (
         gpt(GPT, extra_body={"reasoning": {"summary": None, "mode": "pro"}}),
         "max",
@@ -159,9 +160,11 @@ async def test_compression_starts_before_the_price_rises_unless_a_threshold_is_s
     assert summaries == ([] if threshold else [2])
 
 
-async def test_deepseek_gets_its_reasoning_field_on_every_reply_after_a_summary():
-    model = Canned(chat({"reasoning_content": "Hmm"}, {"content": "Hi"}))
-    async with hosted(model, {"provider": "deepseek"}, compression={"protect_last_n": 0}) as runtime:
+@one_backend
+@pytest.mark.parametrize("where", [{"provider": "deepseek"}, {"base_url": "https://gateway.test/v1"}])
+async def test_deepseek_gets_its_reasoning_field_on_every_reply_after_a_summary(where):
+    model = Simulated()
+    async with hosted(model, {"default": "deepseek-reasoner", **where}, compression={"protect_last_n": 0}) as runtime:
         session = await runtime.session()
         await session.send("Hello")
         await session.compress()
@@ -224,3 +227,26 @@ async def test_a_miss_is_put_down_to_time_only_after_the_providers_own_lifetime(
             clock.advance(pause)
             causes.append((await session.send("Hello")).receipts[0].miss_cause)
     assert causes == ["first_request", "evicted", "ttl_expired"]
+
+
+async def test_gpt_5_chat_does_not_reason_and_so_keeps_its_temperature():
+    model = Canned(saying(RESPONSES, "Hi"))
+    async with hosted(model, gpt("gpt-5-chat-latest", temperature=0.2)) as runtime:
+        await (await runtime.session()).send("Hello")
+    assert model.bodies[0]["temperature"] == 0.2 and "reasoning" not in model.bodies[0]
+
+
+@one_backend
+@pytest.mark.parametrize(
+    ("provider", "name", "address", "rest"),
+    [
+        ("azure", GPT, "https://team.openai.azure.com", "/openai/v1/responses"),
+        ("azure", GPT, "https://team.cognitiveservices.azure.com/openai/v1", "/responses"),
+        ("foundry", CLAUDE, "https://team.services.ai.azure.com/anthropic/v1", "/messages"),
+        ("bedrock", CLAUDE, "https://bedrock-mantle.us-east-1.api.aws/anthropic", "/v1/messages"),
+    ],
+)
+async def test_a_clouds_address_in_base_url_has_the_models_dialect_and_window(provider, name, address, rest):
+    request, _, _ = await first_request({"provider": provider, "default": name, "base_url": address})
+    assert request.settings.base_url + request.path == address + rest
+    assert request.settings.context_length >= 1_000_000

@@ -38,7 +38,7 @@ REFUSE = "ANTHROPIC_MAGIC_STRING_TRIGGER_REFUSAL"
 
 
 class Picky(Simulated):
-    """The simulator, behind a server that refuses each body for which `objection` gives a status and a message."""
+    """The simulator, behind a server that refuses each request for which `objection` gives a status and an answer."""
 
     def __init__(self, objection=lambda body: None, **options):
         super().__init__(**options)
@@ -50,7 +50,7 @@ class Picky(Simulated):
         return WireResponse(found[0], {}, self._error(found[1]))
 
     async def _error(self, message):
-        yield json.dumps({"error": {"message": message}}).encode()
+        yield message if isinstance(message, bytes) else json.dumps({"error": {"message": message}}).encode()
 
     @property
     def last(self):
@@ -253,8 +253,10 @@ async def test_a_refusal_that_explains_nothing_is_searched_when_it_comes_again(h
         (400, "Your request exceeded model token limit: 8192"),
         (413, "<html>Request Entity Too Large</html>"),
         (400, "E1261"),
+        (500, "Context size has been exceeded."),
+        (429, "Request too large for gpt-4o on tokens per min (TPM): Limit 8192, Requested 9000."),
     ],
-    ids=["longer than", "token limit", "proxy", "in unknown words"],
+    ids=["longer than", "token limit", "proxy", "in unknown words", "as a 500", "as a rate limit"],
 )
 async def test_a_request_that_has_grown_too_large_is_compressed(refusal):
     model = Picky(lambda body: len(body) > 45_000 and refusal)
@@ -310,8 +312,9 @@ async def test_with_compression_off_an_overflow_names_the_call_that_helps():
         await session.send(FILLER)
 
 
-async def test_a_model_that_refuses_tools_answers_with_its_memory_in_the_prompt():
-    model = Picky(lambda body: b'"tools"' in body and (400, "library/gemma3:4b does not support tools"))
+@pytest.mark.parametrize("wording", ["gemma3:4b does not support tools", "body.tools: Extra inputs are not permitted"])
+async def test_a_model_that_refuses_tools_answers_with_its_memory_in_the_prompt(wording):
+    model = Picky(lambda body: b'"tools"' in body and (400, wording))
     async with hosted(model, {}, tools=[weather], memory={"nudge_interval": 1}) as runtime:
         await runtime.memory().add("user", "Their favourite drink is tea")
         session = await runtime.session()
@@ -379,3 +382,36 @@ async def test_a_whole_call_from_a_failed_reply_does_not_run_and_the_model_hears
     async with hosted(model, {"api_mode": dialect}, tools=[weather]) as runtime:
         assert (await (await runtime.session()).send("Hello")).text == "Sorry"
     assert reason.encode() in model.requests[1].body and b"Rain" not in model.requests[1].body
+
+
+def failed(code):
+    return 200, responses(status="failed", error={"code": code, "message": "No."})
+
+
+@one_backend
+@pytest.mark.parametrize(
+    "refusal",
+    [failed("image_parse_error"), failed("invalid_prompt"), failed("bio_policy"), (403, b"Blocked"), (415, "No.")],
+    ids=["image", "prompt", "policy", "firewall", "media type"],
+)
+async def test_a_refusal_inside_a_stream_or_by_a_firewall_is_searched_too(refusal):
+    model = Picky()
+    async with hosted(model, {"api_mode": RESPONSES}) as runtime:
+        session = await runtime.session()
+        await session.send("Something forbidden")
+        await session.send(FILLER)
+        model.objection = lambda body: POISON in body and refusal
+        assert (await turn(session, "Next"))[1] == ["refused"]
+    assert POISON not in model.last and FILLER.encode() in model.last
+
+
+async def test_a_key_that_is_barred_costs_the_session_nothing():
+    model = Picky()
+    async with hosted(model, {}) as runtime:
+        session = await runtime.session()
+        await session.send(FILLER)
+        model.objection = lambda body: (403, "This key is disabled.")
+        with pytest.raises(ProviderError, match=r"This key is disabled\.$"):
+            await session.send("Next")
+        model.objection = lambda body: None
+        assert (await turn(session, "Next"))[1] == [] and FILLER.encode() in model.last

@@ -63,6 +63,12 @@ PHOTO = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         (with_tool({"type": "object", "properties": {"a": {"type": "array"}}}), "gpt-4o", "claude-opus-5-5", "items"),
         ({"messages": [PHOTO]}, "deepseek-chat", "other", "image_url"),
         ({"messages": [user("Hi"), CALLED, RESULT, user("And?")]}, "mistral-large", "other", "after role"),
+        (
+            {**with_tool({"type": "object"}), "messages": [user("Hi"), CALLED, RESULT]},
+            "deepseek-reasoner",
+            "deepseek-chat",
+            "reasoning_content",
+        ),
     ],
 )
 async def test_a_schema_or_a_message_is_refused_by_the_models_that_do_not_take_it(body, refusing, accepting, reason):

@@ -68,12 +68,14 @@ class Recovery:
         frozen = self._context.snapshot
         self._worth_probes = repeated or self._is_large() or refusals.names_content(error)
         names_new_part = refusals.parts_named(error) - set(frozen.model.without)
-        if names_new_part or self._stateless or not self._messages or not refusals.is_invalid(error):
+        invalid = refusals.is_invalid(error)
+        blocked = error.status == 403  # as for a barred key, but also by a firewall that objects to some text
+        if names_new_part or self._stateless or not self._messages or not (invalid or blocked):
             return await self._other_settings(error) or ""
         if not self._worth_probes:
             return await self._other_settings(error) or _SEND_AGAIN
         if alone := await self._objection_without_history(frozen):
-            return await self._other_settings(alone, confirmed=True) or _NOT_HISTORY
+            return await self._other_settings(alone, confirmed=True) or (_NOT_HISTORY if invalid else "")
         if isinstance(error, ContextOverflowError):
             return await self._without_last_result(error)
         if not await self._accepts(()):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import orjson
 
 from ..values.errors import ContextOverflowError, ProviderError
-from ..values.refusals import IN_STREAM, QUOTA
+from ..values.refusals import QUOTA
 from ..values.settings import ModelSettings
 from ..values.transcript import ToolCall
 
@@ -24,7 +24,7 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|exceeds the context window"  # OpenAI
     r"|prompt is too long|exceed context limit|request_too_large"  # Anthropic
     r"|input is too long"  # Bedrock
-    r"|exceed_context_size|exceeds the available context size"  # llama.cpp
+    r"|exceed_context_size|exceeds the available context size|context size has been exceeded"  # llama.cpp
     r"|maximum (context|prompt) length|context length is only|maximum model length"  # vLLM, OpenRouter, DeepSeek
     r"|input token count.{0,40}exceeds the maximum"  # Gemini
     r"|reduce the length of the messages"  # Groq
@@ -34,8 +34,13 @@ _OVERFLOW = re.compile(
 )
 # Gemini gives the wait in the error's details, and others only in its message.
 _WAIT = re.compile(r"retryDelay\W+([\d.]+)(s)|(?:retry|try again) (?:in|after) ([\d.]+) ?(ms|s|seconds?)\b", re.I)
-# An error inside a stream has no status of its own, so its type has to say whether to try again.
-_PERMANENT = re.compile(r"invalid|authentication|permission|not_found|bad_?request|policy|content_filter", re.I)
+# An error inside a stream has no status of its own, so its type or code stands for one. The first match counts.
+_IMPLIED_STATUSES = (
+    (re.compile(r"authentication|api_key", re.I), 401),
+    (re.compile(r"permission|residency", re.I), 403),
+    (re.compile(r"not_found", re.I), 404),
+    (re.compile(r"invalid|bad_?request|unsupported|image|policy|content_filter", re.I), 400),
+)
 
 
 class InvalidCallError(ProviderError):
@@ -70,15 +75,17 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
 
 
 def from_stream(data: bytes) -> ProviderError:
-    """An error that came after a 200."""
+    """Read an error that came after a 200."""
     message, fields = _parse(data)
     codes = (fields.get("status_code"), fields.get("code"))
     status = next((int(code) for code in map(str, codes) if re.fullmatch("[45][0-9][0-9]", code)), None)
-    return _classify(f"{IN_STREAM}: {message}", fields, status)
+    kind = f"{fields.get('type')} {fields.get('code')}"
+    status = status or next((implied for words, implied in _IMPLIED_STATUSES if words.search(kind)), None)
+    return _classify(f"the provider failed during its reply: {message}", fields, status)
 
 
 def not_a_stream(body: bytes) -> ProviderError:
-    """A 200 without a single event."""
+    """Explain a 200 that held no event."""
     if re.match(rb'[\s\[]*\{\s*("\w+"\s*:\s*"error"|"error")', body):
         return from_stream(body)
     if not body.strip() or body.lstrip().startswith((b":", b"event:", b"data")):
@@ -91,7 +98,7 @@ def cut_short() -> ProviderError:
 
 
 def _parse(body: bytes) -> tuple[str, dict[str, Any]]:
-    """An error's message and its fields, however it is wrapped."""
+    """Find an error's message and its fields, however it is wrapped."""
     try:
         value = orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -111,15 +118,12 @@ def _parse(body: bytes) -> tuple[str, dict[str, Any]]:
 
 def _classify(message: str, fields: dict[str, Any], status: int | None) -> ProviderError:
     evidence = " ".join([message, *(str(fields.get(key)) for key in ("type", "code", "details"))])
-    if status == 413 or (status != 429 and _OVERFLOW.search(evidence)):
+    # OpenAI's 429 for one request that is over the limit for a whole minute would come again after any wait.
+    if status == 413 or ("Request too large" in message if status == 429 else _OVERFLOW.search(evidence)):
         return ContextOverflowError(message, status=status)
     if fields.get("code") == "tool_use_failed":
         return InvalidCallError(message, status, fields.get("failed_generation"))
-    if status:
-        retryable = status in (408, 409, 429) or status >= 500
-    else:
-        retryable = not _PERMANENT.search(f"{fields.get('type')} {fields.get('code')}")
-    retryable = retryable and not QUOTA.search(evidence)
+    retryable = (not status or status in (408, 409, 429) or status >= 500) and not QUOTA.search(evidence)
     return ProviderError(message, status=status, retryable=retryable, retry_after=_stated_wait(evidence))
 
 

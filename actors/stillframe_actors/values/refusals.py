@@ -7,14 +7,13 @@ import re
 
 from .errors import ContextOverflowError, ProviderError
 
-IN_STREAM = "the provider failed during its reply"
 QUOTA = re.compile(
     r"insufficient.(quota|balance|credits|funds)|credit.balance|(spend|spending|usage).limit|billing_(error|hard_limit)"
     r"|PerDayPer",  # as in the name of each of Gemini's daily quotas
     re.IGNORECASE,
 )
 
-_INVALID = (400, 413, 422, 451)
+_INVALID = (400, 413, 415, 422, 451)
 _ABOUT_CONTENT = re.compile(
     r"content|risk|safety|policy|moderat|flagged|sensitive|inspection|image|\bvision|multimodal|\bpdf|document"
     r"|signature|encrypted|thinking|reasoning",
@@ -26,6 +25,7 @@ _PARTS = {
     "tools": (
         r"^(?!.*(schema|parameters|/responses)).*("  # one tool's schema, or another dialect, is a different matter
         r"(not|n't) support.{0,20}(tool|function.call)|(tools?|function.call\w*)\b.{0,30}not (supported|enabled)"
+        r"|\btools\W+(msg\W+)?extra inputs"
         r"|(unsupported|unknown|unrecognized).{0,40}\btools\b|support tool use|enable-auto-tool-choice|--jinja)"
     ),
     "temperature": "temperature",
@@ -56,11 +56,7 @@ def is_outage(error: ProviderError) -> bool:
 
 def names_content(error: ProviderError) -> bool:
     """Whether the error speaks of what the messages hold. Some servers report that as a 403, a 404 or a 500."""
-    if error.status is None:  # inside a stream, unless it is our own account of an answer that was none
-        possible = not error.retryable and str(error).startswith(IN_STREAM)
-    else:
-        possible = error.status in (*_INVALID, 403, 404, 500)
-    return possible and bool(_ABOUT_CONTENT.search(str(error)))
+    return error.status in (*_INVALID, 403, 404, 500) and bool(_ABOUT_CONTENT.search(str(error)))
 
 
 def parts_named(error: ProviderError) -> set[str]:

@@ -59,6 +59,7 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Ollama drops old messages without a word once they pass its window, so compression has to come first.
 _WINDOWS = {"local": 8192, "ollama": 4096}
 _SMALLEST_CLAUDE_WINDOW = 200_000
+_CLOUDS = ("azure", "bedrock", "foundry")
 _OURS = ("model", "messages", "input", "system", "stream")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -74,6 +75,8 @@ def resolve(model: ModelSettings, environment: Mapping[str, str], in_process: bo
     variable, found = _address_from(environment, model)
     address, mark, query = (model.base_url or found or preset.base_url).strip().partition("?")
     address = address.rstrip("/")
+    if provider == "azure" and re.fullmatch(r"https://[\w.-]+\.azure\.com", address):  # the portal's "endpoint"
+        address += "/openai/v1"
     api_mode = model.api_mode or _dialect(replace(model, provider=provider), address, preset)
     if address and api_mode == "anthropic_messages" and not address.endswith("/v1"):  # as Anthropic's SDK takes it
         address += "/v1"
@@ -88,7 +91,8 @@ def resolve(model: ModelSettings, environment: Mapping[str, str], in_process: bo
     )
     problem = _extras_problem(resolved) or (None if in_process else _problem(resolved, preset, not model.base_url))
     if not model.context_length and not problem:
-        resolved = replace(resolved, context_length=_window(resolved, listed=bool(variable or resolved.hosted_by)))
+        listed = bool(variable or resolved.hosted_by or provider in _CLOUDS)
+        resolved = replace(resolved, context_length=_window(resolved, listed))
     return resolved, problem.replace("model.base_url", variable) if problem and variable else problem
 
 
@@ -103,7 +107,7 @@ def _address_from(environment: Mapping[str, str], model: ModelSettings) -> tuple
 
 def _dialect(model: ModelSettings, address: str, preset: Preset) -> Dialect:
     """The dialect to speak where `api_mode` is not set. A cloud serves several, so an address of its own decides."""
-    if address.endswith("/anthropic"):
+    if address.endswith("/anthropic") or (model.provider in _CLOUDS and address.endswith("/anthropic/v1")):
         return "anthropic_messages"
     if preset.base_url or not model.base_url:
         return preset.api_mode

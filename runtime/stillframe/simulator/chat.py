@@ -74,7 +74,7 @@ class Chat(openai.OpenAIDialect):
         if given.model.startswith("gpt-6-") and reasons and msgspec.json.decode(given.tools):
             raise RefusalError(f"Function tools with reasoning are not supported for {given.model}: use /v1/responses")
         check_openai(given.model, given.reasoning_effort, given.temperature)
-        check_chat(given.model, given.messages)
+        check_chat(given.model, given.messages, given.tools)
         return Request(
             model=given.model,
             tools=given.tools,

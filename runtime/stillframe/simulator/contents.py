@@ -19,10 +19,12 @@ _PNG_START = re.compile(rb'"data":\s*"(iVBORw0KGgo[A-Za-z0-9+/]{21})')  # as far
 _IMAGE = re.compile(rb'"type":\s*"image"')
 _IMAGE_URL = re.compile(rb'"type":\s*"image_url"')
 _MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORECASE)
+_DEEPSEEK_THINKS = re.compile(r"deepseek-(reasoner|v\d)")
 
 
-class _Role(Struct):
+class _Message(Struct):
     role: str
+    reasoning_content: str | None = None
 
 
 @lru_cache(maxsize=64)
@@ -59,11 +61,13 @@ def check_claudes_images(body: bytes) -> None:
             raise RefusalError(f"At least one of the {problem}: {MANY_IMAGES_PIXELS} pixels")
 
 
-def check_chat(model: str, messages: Sequence[Raw]) -> None:
-    """DeepSeek's chat models take only text, and Mistral's want a reply between a tool's message and a user's."""
+def check_chat(model: str, messages: Sequence[Raw], tools: Raw) -> None:
+    """Refuse the messages that DeepSeek's or Mistral's models would."""
     if model in ("deepseek-chat", "deepseek-reasoner") and any(_IMAGE_URL.search(bytes(each)) for each in messages):
         raise RefusalError("messages: unknown variant `image_url`, expected `text`")
-    if _MISTRAL.search(model):
-        roles = " ".join(msgspec.json.decode(message, type=_Role).role for message in messages)
-        if "tool user" in roles:
-            raise RefusalError("Unexpected role 'user' after role 'tool'")
+    read = (msgspec.json.decode(message, type=_Message) for message in messages)
+    if _DEEPSEEK_THINKS.match(model) and msgspec.json.decode(tools):
+        if any(message.role == "assistant" and message.reasoning_content is None for message in read):
+            raise RefusalError("The `reasoning_content` in the thinking mode must be passed back to the API.")
+    elif _MISTRAL.search(model) and "tool user" in " ".join(message.role for message in read):
+        raise RefusalError("Unexpected role 'user' after role 'tool'")

@@ -28,7 +28,7 @@ CLAUDE_5_MAX_TOKENS = 64_000  # these models think unasked
 CLAUDE_MAX_TOKENS = 16_384
 OTHER_MAX_TOKENS = 4096
 
-# Where each provider's own SDK puts the key. Compatible servers differ in which of two headers they read.
+# Where each provider documents the key. Compatible servers differ in which of two headers they read.
 _KEY_HEADERS = {"anthropic": ("x-api-key",), "bedrock": ("authorization",), "foundry": ("x-api-key", "api-key")}
 
 # The first version of each family that acts on a system message in mid-conversation. Sonnet 5 accepts and ignores one.

@@ -102,7 +102,8 @@ class MessagesDecoder(Decoder):
             self._count(event.message.usage)
         elif event.type == "message_delta":
             self._count(event.usage)
-            if event.delta and event.delta.stop_reason:
+            # A gateway may add a good ending of its own after a bad one.
+            if event.delta and event.delta.stop_reason and self._stop_reason in (None, "end_turn", "tool_use"):
                 self._stop_reason, self._stop_details = event.delta.stop_reason, event.delta.stop_details
         elif event.type == "message_stop":
             self.ended = True

@@ -19,6 +19,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 _MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORECASE)
 _BETWEEN = {"role": "assistant", "content": "I have the results."}
 
+_DEEPSEEK = re.compile(r"deepseek-(reasoner|v\d[\w.-]*)")  # the thinking models, as DeepSeek's own API names them
+
 
 def encode(prompt: Prompt, kept: list[bytes]) -> bytes:
     snapshot = prompt.context.snapshot
@@ -52,6 +54,11 @@ def _ending(prompt: Prompt) -> bytes:
 
 def _is_mistral(model: ModelSpec) -> bool:
     return model.server == "mistral" or bool(_MISTRAL.search(model.name))
+
+
+def _is_deepseek(model: ModelSpec) -> bool:
+    """Whether requests reach DeepSeek's own API. Behind a gateway, only the model's name shows that."""
+    return model.server == "deepseek" or (model.server in ("", "simulator") and bool(_DEEPSEEK.fullmatch(model.name)))
 
 
 def _takes_cache_control(model: ModelSpec) -> bool:
@@ -124,7 +131,7 @@ def _reply(model: ModelSpec, message: AssistantMessage) -> Json:
     kept: Json = orjson.loads(data) if data else {}
     extras = kept.pop("tool_calls", None) or [None] * len(message.tool_calls)
     item = {"role": "assistant", "content": kept.pop("think", "") + message.sent_text, **kept}
-    if model.server == "deepseek" and (message.tool_calls or model.revision):
+    if _is_deepseek(model) if model.revision else (model.server == "deepseek" and message.tool_calls):
         item.setdefault("reasoning_content", "")  # it refuses a reply without the field, even one that it did not write
     if not message.tool_calls:
         return item

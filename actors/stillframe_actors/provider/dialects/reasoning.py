@@ -34,21 +34,27 @@ def _adaptive(model: ModelSpec) -> dict[str, object]:
 
 
 def _always_thinks(model: ModelSpec) -> bool:
-    """Whether this Claude model refuses to have its thinking disabled."""
+    """Whether the model refuses to have its reasoning turned off."""
+    if model.gpt:
+        return model.gpt >= (6, 2) or "astra" in model.name
     if "fable" in model.claude or "mythos" in model.claude:
         return True
     return model.claude_version >= ((5, 6) if "haiku" in model.claude else (5, 5))
 
 
+def _openai_effort(model: ModelSpec) -> str:
+    return "low" if model.reasoning_effort == "none" and _always_thinks(model) else model.reasoning_effort
+
+
 def responses_fields(model: ModelSpec) -> dict[str, object]:
-    reasoning = {"effort": model.reasoning_effort} if model.reasoning_effort else {}
+    reasoning = {"effort": _openai_effort(model)} if model.reasoning_effort else {}
     if _openai_reasons(model) and _shows_summaries(model):
         reasoning["summary"] = "auto"
     return {"reasoning": reasoning} if reasoning else {}
 
 
 def chat_fields(model: ModelSpec) -> dict[str, object]:
-    if not (effort := model.reasoning_effort):
+    if not (effort := _openai_effort(model)):
         return {}
     return {"reasoning": {"effort": effort}} if model.server == "openrouter" else {"reasoning_effort": effort}
 
@@ -60,12 +66,13 @@ def _shows_summaries(model: ModelSpec) -> bool:
 
 
 def _openai_reasons(model: ModelSpec) -> bool:
-    """Whether an OpenAI model will reason. GPT-5.1 to 5.4 do so only when asked."""
+    """Whether an OpenAI model will reason. GPT-5.1 to 5.4 do so only when asked, and GPT-5 Chat never does."""
     extra = orjson.loads(model.extra_body)
     nested = extra["reasoning"].get("effort") if isinstance(extra.get("reasoning"), dict) else None
-    if effort := nested or extra.get("reasoning_effort") or model.reasoning_effort:
+    if effort := nested or extra.get("reasoning_effort") or _openai_effort(model):
         return bool(effort != "none")
-    return model.gpt == (5, 0) or model.gpt >= (5, 5) or bool(_O_SERIES.search(model.name))
+    first = model.gpt == (5, 0) and "-chat" not in model.name
+    return first or model.gpt >= (5, 5) or bool(_O_SERIES.search(model.name))
 
 
 def temperature(model: ModelSpec) -> float | None:
@@ -80,10 +87,10 @@ def temperature(model: ModelSpec) -> float | None:
 
 
 def notices(model: ModelSpec) -> tuple[Notice, ...]:
-    """What the settings ask for and the request leaves out."""
+    """Report what the settings ask for and the request leaves out."""
     found = []
     if temperature(model) != model.temperature:
         found.append(f"the temperature was left out, since {model.name} refuses it")
-    if model.reasoning_effort == "none" and model.dialect == "anthropic_messages" and _always_thinks(model):
+    if model.reasoning_effort == "none" and _always_thinks(model):
         found.append(f"{model.name} cannot stop reasoning, so its lowest effort was asked for")
     return tuple(Notice("model", text) for text in found)

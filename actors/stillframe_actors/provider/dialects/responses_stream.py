@@ -135,7 +135,7 @@ class ResponsesDecoder(Decoder):
             elif fields.get("type") == "function_call":
                 if place in made:
                     parts.append(Part("call", _pick(fields, "id", "namespace")))
-                    if not made[place].arguments and (ending != "finished" or fields.get("status") == "incomplete"):
+                    if not made[place].arguments and (ending != "finished" or fields.get("status") == "in_progress"):
                         made[place] = replace(made[place], arguments=calls.UNFINISHED)
             elif fields.get("type") != "reasoning" or fields.get("encrypted_content") or fields.get("content"):
                 parts.append(Part("item", {key: value for key, value in fields.items() if value is not None}))
@@ -148,7 +148,8 @@ class ResponsesDecoder(Decoder):
 
     def _ending(self) -> Ending:
         if self._status != "incomplete":
-            return ending_of(self._status)
+            cut = any(item.get("status") == "incomplete" for item in self._items if item.get("type") == "function_call")
+            return "length" if (ending := ending_of(self._status)) == "finished" and cut else ending
         if self._reason in ("", "max_messages", "reasoning_deadline_exceeded"):
             return "length"
         return "length" if (ending := ending_of(self._reason)) == "finished" else ending
