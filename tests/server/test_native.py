@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from stillframe import Agent
 from tests.support.files import files_holding
 from tests.support.provider import Say, calls
 
@@ -171,3 +172,16 @@ async def test_spans_continue_the_callers_trace_and_hold_no_text(serve, provider
     assert agent.attributes["gen_ai.conversation.id"] == "s"
     assert children[-1].attributes["gen_ai.usage.cache_read.input_tokens"] == 512
     assert not any("zebra" in span.to_json() for span in spans)
+
+
+async def test_a_turns_span_names_its_agent(serve):
+    exporter, tracing = InMemorySpanExporter(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(exporter))
+    async with serve(agents={"billing": Agent()}, tracer_provider=tracing) as client:
+        for given in ({}, {"agent": "billing"}, {}, {"agent": ""}):
+            await ok(turn(client, **given))
+    turns = [span for span in exporter.get_finished_spans() if span.name.startswith("invoke_agent")]
+    names = ["stillframe", "billing", "billing", "stillframe"]
+    assert [(span.name, span.attributes["gen_ai.agent.name"]) for span in turns] == [
+        (f"invoke_agent {name}", name) for name in names
+    ]

@@ -1,6 +1,6 @@
 """OpenTelemetry spans, by the GenAI conventions. They carry names and counts, and never what was said."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from opentelemetry import propagate, trace
 from opentelemetry.context import Context
@@ -11,23 +11,34 @@ from stillframe_actors.ports.store import SessionKey
 from stillframe_actors.values.events import Event, Rebuilt, RequestFinished, ToolFinished, ToolStarted, TurnFinished
 from stillframe_actors.values.receipts import Receipt, Usage
 
-AGENT = "stillframe"
+UNNAMED_AGENT = "stillframe"
 
 
 class Spans:
     def __init__(self, provider: TracerProvider | None) -> None:
         self._tracer = trace.get_tracer("stillframe", tracer_provider=provider)
 
-    async def turn(self, headers: Mapping[str, str], profile: Profile, session_id: str | None) -> "TurnTrace | None":
-        """None unless someone is recording."""
+    async def turn(
+        self,
+        headers: Mapping[str, str],
+        profile: Profile,
+        session_id: str | None,
+        find_agent: Callable[[], Awaitable[str | None]],
+    ) -> "TurnTrace | None":
+        """Start a turn's span, or return None if nobody is recording. `find_agent` is called only if someone is."""
         # A host's own instrumentation has already continued the caller's trace, and its span is the nearer parent.
         remote = "traceparent" in headers and not trace.get_current_span().get_span_context().is_valid
-        attributes = {**_common("invoke_agent", session_id), "gen_ai.agent.name": AGENT}
+        attributes = {**_common("invoke_agent", session_id), "gen_ai.agent.name": UNNAMED_AGENT}
         parent = propagate.extract(headers) if remote else None
-        span = self._tracer.start_span(f"invoke_agent {AGENT}", parent, attributes=attributes)
+        span = self._tracer.start_span(f"invoke_agent {UNNAMED_AGENT}", parent, attributes=attributes)
         if not span.is_recording():
             return None
-        provider = {"gen_ai.provider.name": (await profile.settings()).model.provider or "custom"}
+        settings = await profile.settings()
+        if settings.loaded.agents and (agent := await find_agent()) and agent in settings.loaded.agents:
+            settings = settings.loaded.agents[agent]
+            span.update_name(f"invoke_agent {agent}")
+            span.set_attribute("gen_ai.agent.name", agent)
+        provider = {"gen_ai.provider.name": settings.model.provider or "custom"}
         span.set_attributes(provider)
         return TurnTrace(self._tracer, span, _common("chat", session_id) | provider)
 

@@ -9,7 +9,7 @@ from starlette.types import Send
 
 from stillframe_actors.messages import Compare, Decision, Open
 from stillframe_actors.ports.store import Setup
-from stillframe_actors.values.errors import SessionNotFoundError
+from stillframe_actors.values.errors import SessionNotFoundError, StillframeError
 from stillframe_actors.values.position import Ticket
 from stillframe_actors.values.snapshot import INSTRUCTIONS
 from stillframe_actors.values.transcript import StoredMessage, UserMessage
@@ -56,11 +56,20 @@ class TurnDelivery(Delivery):
         try:
             if self._work.after is None:  # the first attempt traces the turn
                 session_id = None if self._stateless else self._address[1]
-                self._trace = await call.host.spans.turn(call.request.headers, call.profile, session_id)
+                self._trace = await call.host.spans.turn(call.request.headers, call.profile, session_id, self._agent)
             await super().run(send)
         finally:
             if self._stateless:
                 await self._drop_session()
+
+    async def _agent(self) -> str | None:
+        """The agent that will take the turn, for its span. A failure to find it is left for the turn to meet."""
+        if self._work.setup.agent is not None:
+            return self._work.setup.agent
+        try:
+            return (await self._call.system.read(*self._address, lambda store, key: store.setup(key))).agent
+        except StillframeError:
+            return None
 
     async def _answer(self) -> None:
         work, system = self._work, self._call.system
