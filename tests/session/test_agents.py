@@ -94,6 +94,17 @@ async def test_a_session_whose_agent_has_left_the_configuration_says_how_to_go_o
         assert (await (await runtime.session("s", agent="")).send("Again")).text == "ok"
 
 
+async def test_a_handoff_from_an_agent_that_is_gone_refuses_the_calls_that_it_left_waiting(start, provider):
+    shop = Shop()
+    provider.script(calling(("r1", "refund", "A1")), calling(("r2", "refund", "B2")))
+    async with start(agents={"old": Agent(tools=shop.options["tools"])}, hooks=shop.options["hooks"]) as runtime:
+        await (session := await runtime.session("s", agent="old")).send("Refund A1")
+        assert len((await session.send("And B2")).pending) == 2
+    async with start(**shop.options) as runtime:
+        reply = await (await runtime.session("s", agent="")).send("Hello?")
+    assert (reply.text, reply.pending, shop.refunds) == ("ok", [], []) and b"no longer exists" in provider.last.body
+
+
 async def test_an_agent_cannot_turn_memory_on(start, provider, home):
     write(home / "memories/USER.md", "Prefers tea")
     agents = {"nosy": Agent(config={"memory": {"memory_enabled": True}})}

@@ -18,6 +18,9 @@ from .ownership import Ownership
 from .reports import Created, Exclusive, Lost
 from .state import State
 
+_CALLS_PENDING = "a session cannot be handed to another agent while calls are pending; resolve() them"
+_AGENT_GONE = "This call was not run: the agent that made it no longer exists."
+
 
 async def open_session(ownership: Ownership, message: Open) -> None:
     """Create the session or find it, and store what the caller gave if that differs from what is stored."""
@@ -79,10 +82,13 @@ async def _stored_setup(ownership: Ownership) -> Setup | None:
 
 
 async def _change_setup(ownership: Ownership, given: Setup) -> None:
-    state = await ownership.own((await ownership.profile.settings()).persist)
+    settings = await ownership.profile.settings()
+    state = await ownership.own(settings.persist)
     setup = _with_given(state.setup, given)
     if setup.agent != state.setup.agent and state.position.waiting:
-        raise TurnConflictError("a session cannot be handed to another agent while calls are pending; resolve() them")
+        if state.setup.agent is None or state.setup.agent in settings.loaded.agents:
+            raise TurnConflictError(_CALLS_PENDING)
+        state = await ownership.refuse_waiting(state, _AGENT_GONE)  # without their agent, resolve() cannot end them
     if (setup.agent, setup.tools) != (state.setup.agent, state.setup.tools):
         sources = await ownership.peers.assembler(ownership.profile).ask(Compare(setup, state.context.snapshot))
         _check_client_tools(setup, sources)

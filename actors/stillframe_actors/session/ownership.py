@@ -109,7 +109,7 @@ class Ownership:
             raise self.superseded()
         with anyio.CancelScope(shield=True):  # or it could land after a deletion
             if state.position.waiting:
-                await self.commit(state, _interruption(state, state.position.refuse_waiting(_LEFT_DISK)))
+                await self.refuse_waiting(state, _LEFT_DISK)
             disk.show_idle(state.lease)
             self.mailbox.tell(Lost(state.lease))
             lease = await self.peers.stores.ram.create(self.key, dump)
@@ -117,6 +117,10 @@ class Ownership:
             raise self.superseded()
         self.mailbox.tell(Changed(state := replace(state, lease=lease)))
         return state
+
+    async def refuse_waiting(self, state: State, reason: str) -> State:
+        """Give up every call that waits, and end the paused turn."""
+        return await self.commit(state, _interruption(state, state.position.refuse_waiting(reason)))
 
     async def commit(self, state: State, change: Change, rebuilt: Context | None = None) -> State:
         """Write a change and return the state after it. Raises SupersededError if the lease no longer holds."""
@@ -126,7 +130,7 @@ class Ownership:
         raise self.superseded()
 
     async def try_commit(self, state: State, change: Change, rebuilt: Context | None = None) -> State | None:
-        """None if the store refused the change. It cannot be cancelled, so the caller always knows what landed."""
+        """Like `commit`, but return None if refused. It cannot be cancelled, so the caller always knows what landed."""
         commit = Commit(state.lease, self.peers.clock.now(), state.context.end, change)
         try:
             with anyio.CancelScope(shield=True):
