@@ -34,6 +34,10 @@ class TurnBudgets:
     def end(self, key: SessionKey) -> None:
         self.turns.pop(key, None)
 
+    def spent(self, key: SessionKey) -> float:
+        """The dollars that the session's turn has spent, or 0 if no budget counts them."""
+        return self.turns[key].dollars if key in self.turns else 0
+
     def spend(self, key: SessionKey, dollars: float) -> None:
         if turn := self.turns.get(key):
             for each in (turn, *turn.above):

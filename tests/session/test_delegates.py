@@ -165,3 +165,17 @@ async def test_a_turns_budget_stops_its_delegates(start, provider, shop):
         with pytest.raises(BudgetError):
             await (await runtime.session(agent="lead")).send("Where is it?")
     assert len(provider.requests) == 2
+
+
+async def test_a_turns_budget_holds_across_a_pause_and_a_restart(start, provider, shop):
+    provider.defaults["turn"] = Say("Done.", usage=USAGE)
+    provider.script(hand("Refund A1"), Say("", calling(("r1", "refund", "A1")).calls, USAGE))
+    config = PRICED | {"budget": {"turn_usd": 3}}
+    async with start(config, **shop.team) as runtime:
+        [waiting] = (await (await runtime.session("s", agent="lead")).send("Refund A1")).pending
+    async with start(config, **shop.team) as runtime:
+        session = await runtime.session("s")
+        with pytest.raises(BudgetError, match=r"\$3\.0000 of \$3"):
+            await session.resolve(waiting.call_id, allow=True)
+        assert len(shop.refunds) == 1 and len(provider.requests) == 3
+        assert (await session.send("Thanks")).text == "Done."

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from stillframe import ProviderError, UsageError
+from stillframe import ProviderError, SessionNotFoundError, TurnConflictError, UsageError
 from tests.session.support import Shop, calling, meanwhile
 from tests.support.provider import Fail, Say, until
 
@@ -98,3 +98,43 @@ async def test_a_watcher_hears_of_a_failure_and_of_a_sender_who_left(start, prov
             assert [event async for event in watched][-1].reply.text == "partial "
         with pytest.raises(UsageError, match="no turn with turn_id 'absent'"):
             await session.watch("absent").__aenter__()
+
+
+async def told(session, *turn_id, **after):
+    async with session.watch(*turn_id, **after) as events:
+        return [event async for event in events]
+
+
+async def test_an_ended_turn_is_told_as_another_runtime_has_since_left_it(start, provider):
+    shop = Shop()
+    provider.script(calling(("r1", "refund", "A1")), "Refunded.", "Second.", "Grace is here.", "Fourth.")
+    async with start(**shop.options) as a, start(**shop.options) as b:
+        here, there = await a.session("s"), await b.session("s")
+        await here.send("Refund A1", turn_id="paused")
+        await there.resolve("r1", allow=True)
+        assert text_of(await told(here, "paused")) == "Refunded."
+
+        await here.send("Two", turn_id="rewound")
+        await there.rewind()
+        with pytest.raises(TurnConflictError, match="rewound"):
+            await told(here, "rewound")
+
+        await here.send("Three", turn_id="forgotten")
+        await b.forget("Grace")
+        assert "is here" in (text := text_of(await told(here, "forgotten"))) and "Grace" not in text
+
+        await here.send("Four", turn_id="deleted")
+        await there.delete()
+        with pytest.raises(SessionNotFoundError):
+            await told(here, "deleted")
+
+
+async def test_another_runtime_does_not_show_a_waiting_call_as_started(start, provider):
+    shop = Shop()
+    provider.script(calling(("r1", "refund", "A1"), ("l1", "lookup", "A1")))
+    async with start(**shop.options) as a, start() as b:
+        here, there = await a.session("s"), await b.session("s")
+        for text in ("Refund A1", "Meanwhile"):
+            await here.send(text, turn_id=text)
+            shown = [(event.type, event.call_id) for event in await told(there, "Refund A1") if "tool" in event.type]
+            assert shown == [("tool_started", "l1"), ("tool_finished", "l1")]

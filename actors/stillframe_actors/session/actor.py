@@ -44,6 +44,7 @@ from .reports import (
     Created,
     Exclusive,
     Lost,
+    Outdated,
     Renewed,
     Report,
     Resume,
@@ -53,7 +54,7 @@ from .reports import (
 from .review import Reviewer
 from .state import State
 from .turn import Turn
-from .watching import Watchers, follow
+from .watching import LocalTurn, Watchers, follow, is_current
 
 
 class SessionActor(Actor[SessionMessage | Report]):
@@ -83,7 +84,9 @@ class SessionActor(Actor[SessionMessage | Report]):
                 self.state = None if self.state and self.state.lease == message.lease else self.state
             case Began():
                 assert queue.current
-                self._watchers.begin(queue.current.feed, queue.current.turn_ids)
+                self._watchers.begin(LocalTurn(queue.current.feed, queue.current.turn_ids, message.lease))
+            case Outdated():
+                self._watchers.drop(message.feed)
             case Yielded():
                 queue.turn_yielded()
             case Resume():
@@ -197,11 +200,21 @@ class SessionActor(Actor[SessionMessage | Report]):
             raise TurnConflictError(rebuilding.DURING_TURN)
 
     def _watch(self, watch: Watch, reply: Promise[None]) -> None:
-        if self._watchers.add(watch):
+        if ended := self._watchers.ended_turn(watch):
+            self.spawn(reply, self._replay, ended, watch)
+        elif self._watchers.add(watch):
             reply.resolve(None)
         else:
             expected = any(watch.turn_id in turn.turn_ids for turn in self._queue.turns)
             self.spawn_daemon(follow, self._ownership, watch, expected, reply)
+
+    async def _replay(self, ended: LocalTurn, watch: Watch) -> None:
+        """Give a watcher the last turn's feed, or else treat it as if that had not been kept."""
+        if await is_current(self._ownership, ended, watch):
+            watch.feed.move(ended.feed)
+        else:
+            self.tell(Outdated(ended.feed))
+            await self.tell(watch).wait()
 
     async def _review(self, view: View) -> None:
         """The hooks run apart from the review, since `compress()` waits for that and a hook may call it."""

@@ -51,7 +51,7 @@ def _copy(dump: Dump, drop_turns: int, bookmark: Bookmark | None, now: float) ->
     position = position.refuse_waiting(_NOT_COPIED, keep_clients=bool(bookmark)) if whole else Position()
     closing: tuple[StoredMessage, ...] = ()
     if position.waiting:
-        position = replace(position, first=bisect_left(numbers, position.first), tickets=())
+        position = replace(position, first=bisect_left(numbers, position.first), tickets=(), spent=0)
     else:
         closing, position = position.set_aside()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..feed import Feed
 from ..messages import View
 from ..ports.store import Lease
 from ..values.caching import LastRequest
@@ -39,6 +40,14 @@ class Exclusive(Struct, frozen=True):
 class Began(Struct, frozen=True):
     """The running turn owns the session, and is not a retry of one that has ended."""
 
+    lease: Lease
+
+
+class Outdated(Struct, frozen=True):
+    """The store no longer bears out this feed of the last turn, so no watcher may get it."""
+
+    feed: Feed
+
 
 class Yielded(Struct, frozen=True):
     """The running turn waits for the compressor, with no request or call open, so changes may run."""
@@ -67,10 +76,12 @@ class Renewed(Struct, frozen=True):
 
 
 class ChangeEnded(Struct, frozen=True):
-    pass
+    """The change that was running has ended, so the next job may start."""
 
 
 class TurnEnded(Struct, frozen=True):
+    """The current turn has ended, in whatever way."""
+
     review: View | None  # what to review, if that is due
 
 
@@ -80,6 +91,7 @@ Report = (
     | Lost
     | Exclusive
     | Began
+    | Outdated
     | Yielded
     | Resume
     | ChangeEnded

@@ -23,7 +23,7 @@ from ..values.exchange import Completion
 from ..values.files import check_readable
 from ..values.output import CORRECTIONS, correction
 from ..values.position import ACTIVE, INTERRUPTED, Position, answered_ticket
-from ..values.receipts import total_cost, total_usage
+from ..values.receipts import total_usage
 from ..values.transcript import AssistantMessage, StoredMessage, UserMessage, title_of
 from .asking import Asker, Backoff
 from .calls import ToolCalls, tool_context
@@ -123,8 +123,6 @@ class Turn(TurnLoop):
         self.position = state.position
         try:
             await asker.begin(state)
-            limit, spent = asker.sources.settings.budget.turn_usd, total_cost(failed.reply.receipts if failed else ())
-            ownership.peers.meter.turns.begin(ownership.key, limit, spent, self._send.callers)
             await self._open(failed)
             await self.converse()
         except BaseException as error:
@@ -150,9 +148,11 @@ class Turn(TurnLoop):
             before, idle = self.position.set_aside()
             asked = self._output.asked if self._output else None
             self.position = idle.to("asking", first=state.context.end + len(before), tickets=tickets, output=asked)
+        limit = self._asker.sources.settings.budget.turn_usd
+        self._ownership.peers.meter.turns.begin(self._ownership.key, limit, self.position.spent, self._send.callers)
         if self.position.output and not self._output:
             self._output = self._ownership.peers.outputs(self.position.output)
-        self._ownership.mailbox.tell(Began())
+        self._ownership.mailbox.tell(Began(state.lease))
         for event in (*self._take_news(), *self._asker.sources.notices):
             self._emit(event)
         await self._asker.leave_disk_if_asked(self._send.parent)
@@ -215,6 +215,8 @@ class Turn(TurnLoop):
             position, added = self.at_rest("asking" if taken.messages else stage, messages)
             if taken.tickets:
                 position = replace(position, tickets=position.tickets + taken.tickets)
+            if position.stage == "paused":
+                position = self._with_spend(position)
             self._stop = "interrupted" if position.stage == "asking" else stop
             state = self._asker.state
             change = self._change(state, position, (*added, *taken.messages), taken)
@@ -263,6 +265,10 @@ class Turn(TurnLoop):
             ends_turn=position.stage not in ACTIVE,
         )
 
+    def _with_spend(self, position: Position) -> Position:
+        """Note what the turn has spent, so that its budget holds when any process takes it up again."""
+        return replace(position, spent=self._ownership.peers.meter.turns.spent(self._ownership.key))
+
     def _committed(self, position: Position) -> None:
         self.position, self._kept = position, True
         self._asker.committed()
@@ -278,7 +284,7 @@ class Turn(TurnLoop):
         elif position.stage not in ACTIVE:
             return
         elif position.stage == "asking" and isinstance(error, StillframeError) and ticket and not partial:
-            await self.save(position.to("failed"))  # tools may have run, so a retry goes on from here
+            await self.save(self._with_spend(position.to("failed")))  # tools may have run, so a retry goes on from here
         else:
             messages, idle = position.interrupt(INTERRUPTED, partial)
             await self.save(idle, *messages)

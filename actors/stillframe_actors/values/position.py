@@ -55,6 +55,11 @@ WAITING = (
 )
 
 
+def says_waiting(result: ToolResult) -> bool:
+    """Whether this result only stands in for a call that has not run."""
+    return result.text in (WAITING.format(needs="approval"), WAITING.format(needs="result"))
+
+
 class Ticket(Struct, frozen=True, array_like=True):
     """A name under which a turn's reply is stored, so that asking again finds it: a `turn_id`, or a decision."""
 
@@ -129,6 +134,7 @@ class Position(Struct, frozen=True, omit_defaults=True):
     late: tuple[tuple[int, OpenCall], ...] = ()  # waiting calls of earlier turns, each with its turn's first message
     output: Injection | None = None  # the typed output that the open turn was asked for
     misfits: int = 0  # how many of its answers have gone back to the model
+    spent: float = 0  # the dollars that counted towards its budget before it paused or failed
 
     def to(self, stage: Stage, **changes: Any) -> "Position":
         """The next position. Going idle forgets the turn, and keeps the calls that still wait."""

@@ -45,10 +45,6 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     lost_cost: float | None = None  # the part of `cost` that a miss added, against reading the previous prompt
 
 
-def total_cost(receipts: Iterable[Receipt]) -> float:
-    return sum(receipt.cost or 0 for receipt in receipts)
-
-
 def total_usage(receipts: Iterable[Receipt]) -> Usage:
     usages = [receipt.usage for receipt in receipts]
     if len(usages) == 1:
