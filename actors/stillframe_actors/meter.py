@@ -11,7 +11,7 @@ from .ports.clock import Clock
 from .ports.hooks import Hooks, RequestEnd
 from .ports.ledger import Entry
 from .ports.profile import Profile
-from .ports.store import Lease, SessionKey, Stores
+from .ports.store import Lease, SessionKey, Setup, Stores
 from .reentry import Caller, enter_turn, in_turn_of
 from .values.errors import ClosedError, StoreError
 from .values.events import Notice
@@ -28,7 +28,7 @@ class Payer(Struct, frozen=True):
     profile: Profile
     session_id: str
     lease: Lease
-    agent: str | None
+    setup: Setup
 
     @property
     def key(self) -> SessionKey:
@@ -36,6 +36,8 @@ class Payer(Struct, frozen=True):
 
 
 class Meter:
+    """Checks budgets and counts requests, for every session of a runtime."""
+
     def __init__(self, stores: Stores, hooks: Hooks, clock: Clock) -> None:
         self._stores, self._hooks, self._clock = stores, hooks, clock
         self.turns = TurnBudgets()
@@ -55,7 +57,7 @@ class Meter:
         ledger, own_store = self._stores.choose(on_disk).ledger, on_disk == lease.durable
         row = lease.row if own_store else _NO_ROW if receipts and await self._erased_elsewhere(payer) else None
         for receipt in receipts:
-            ledger.add(Entry(payer.profile.key, payer.profile.name, payer.agent, receipt, row))
+            ledger.add(Entry(payer.profile.key, payer.profile.name, payer.setup.agent, receipt, row))
             if receipt.cost and receipt.purpose not in _BACKGROUND:
                 self.turns.spend(payer.key, receipt.cost)
         if not own_store:
@@ -76,10 +78,9 @@ class Meter:
         caller, failures = Caller(payer.profile, payer.session_id), []
         if not in_turn_of(payer.profile, payer.session_id):  # a turn may be waiting for this side branch
             enter_turn(caller, ())
+        session_id, agent = payer.setup.host_id(payer.session_id), payer.setup.agent
         for receipt in receipts:
-            end = RequestEnd(
-                session_id=payer.session_id, profile=payer.profile.name, agent=payer.agent, receipt=receipt
-            )
+            end = RequestEnd(session_id=session_id, profile=payer.profile.name, agent=agent, receipt=receipt)
             for hook in self._hooks["after_request"]:
                 if isinstance(failure := await hook.call(end, object, seconds), Notice):
                     failures.append(failure)

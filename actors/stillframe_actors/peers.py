@@ -15,14 +15,13 @@ from .ports.profile import Profile
 from .ports.store import LoggedRequest, Sent, SessionKey, Stores
 from .ports.transport import Endpoint
 from .values.caching import LastRequest
-from .values.context import Context, Prompt, Trigger
+from .values.context import Prompt
 from .values.errors import ConfigError
 from .values.events import Event, RequestFinished
 from .values.exchange import Attempt, Completion, Exchange, SilentExchange, receipt_of
 from .values.output import Output
 from .values.receipts import Purpose
 from .values.settings import Limits, Settings
-from .values.snapshot import POLICY, ModelSpec
 from .values.transcript import Injection
 
 Observer = Callable[[SessionKey, Event], None]
@@ -70,7 +69,7 @@ class Peers:
         """Ask on a side branch, which leaves receipts with the session and nothing in its history."""
         exchange, context = SilentExchange(), view.prompt.context
         on_prefix = prompt.context is context
-        payer, last = Payer(profile, session_id, view.lease, view.setup.agent), view.last if on_prefix else None
+        payer, last = Payer(profile, session_id, view.lease, view.setup), view.last if on_prefix else None
         try:
             return await self.complete(purpose, prompt, settings, payer, exchange, last)
         finally:
@@ -89,26 +88,3 @@ def sent_by(attempt: Attempt, prompt: Prompt, on_prefix: bool = True) -> Sent:
     """What an attempt carried, in the form from which it can be made again."""
     extra = (*prompt.extra, attempt.resumed) if attempt.resumed else prompt.extra
     return Sent(prompt.end if on_prefix else None, extra, model=attempt.fallback.model if attempt.fallback else None)
-
-
-def next_model(context: Context, settings: Settings) -> ModelSpec:
-    """The model that this context's next request goes to."""
-    frozen = context.snapshot.model
-    return settings.model_spec_for(frozen) if forced_rebuild(context, settings) else frozen
-
-
-def forced_rebuild(context: Context, settings: Settings) -> Trigger | None:
-    """Why this context must not be sent again, whatever the drift policy says. `settings` are the agent's."""
-    snapshot, role = context.snapshot, settings.loaded.role
-    if snapshot.agent != (role.name if role else None):
-        return "handoff"
-    if (snapshot.has_memory or POLICY in context.told) and not settings.memory.memory_enabled:
-        return "memory_off"
-    if context.frame.forgotten == context.frame.generation:
-        return "forget"
-    frozen, live = snapshot.model, settings.model_spec_for(snapshot.model)
-    if frozen.endpoint != live.endpoint or frozen.dialect != live.dialect or (live.name and not frozen.name):
-        return "endpoint"
-    if live.provider == "local" and frozen.name != live.name:  # its server runs the new file, whatever is asked
-        return "endpoint"
-    return None

@@ -21,7 +21,7 @@ _TEXT_TYPE = re.compile(r"text/[\w.+-]+|application/([\w.-]+\+)?(json|x-ndjson|x
 
 
 def identifier(value: str, name: str) -> str:
-    """An ID is only ever a database value, never a path, so nearly any text will do."""
+    """Check an ID. It is only ever a database value, never a path, so nearly any text will do."""
     if not isinstance(value, str) or not 0 < len(value) <= ID_CHARS or "\0" in value or clean(value) != value:
         raise UsageError(f"{name} must be a string of 1 to {ID_CHARS} characters of valid Unicode, without NUL")
     return value
@@ -103,14 +103,14 @@ def _file(file: File) -> File:
 
 
 def path(value: str | os.PathLike[str], name: str) -> str:
-    """An empty one, as from a variable that is not set, would mean the current folder."""
+    """Check a path and expand `~`. An empty one, as from a variable that is not set, would mean the current folder."""
     if not isinstance(value, str | os.PathLike) or value == "":
         raise UsageError(f"{name} must be a path or None, not {value!r}")
     return os.path.expanduser(value)
 
 
 def folder(cwd: str | os.PathLike[str]) -> str:
-    """Blocks."""
+    """Check that `cwd` is a folder, and return its real path. This blocks, so call it in a thread."""
     given = path(cwd, "cwd")
     if not os.path.isdir(given) or clean(real := os.path.realpath(given)) != real:
         raise UsageError(f"cwd must be a folder with a UTF-8 name, and {given!r} is not")

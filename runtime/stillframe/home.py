@@ -61,7 +61,7 @@ def list_profiles(root: Path) -> list[str]:
 
 
 def erase_profile(root: Path, name: str) -> None:
-    """Hermes's own history is not ours to delete, so a folder that has a state.db stays, with only that in it."""
+    """Remove a profile's folder. Hermes's own history is not ours to delete, so a state.db stays in it."""
     folder = profile_folder(root, name)
     try:
         for path in folder.iterdir() if folder.is_dir() else ():

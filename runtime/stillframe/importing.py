@@ -6,7 +6,6 @@ What comes out is valid to send to any provider. The user speaks first and betwe
 
 from collections.abc import Sequence
 
-from stillframe_actors.session.calls import with_unique_ids
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.settings import Limits
 from stillframe_actors.values.transcript import (
@@ -17,6 +16,7 @@ from stillframe_actors.values.transcript import (
     ToolResult,
     ToolResults,
     UserMessage,
+    with_unique_ids,
 )
 
 from . import arguments

@@ -23,13 +23,13 @@ from stillframe_actors.messages import (
     Send,
     Watch,
 )
-from stillframe_actors.peers import next_model
 from stillframe_actors.ports.profile import Profile
 from stillframe_actors.reentry import check_reentry
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.events import PendingCall, Rebuilt, Reply
 from stillframe_actors.values.files import check_readable
 from stillframe_actors.values.position import Ticket, correction_ticket, decision_ticket
+from stillframe_actors.values.rebuilds import next_model
 from stillframe_actors.values.receipts import Receipt
 from stillframe_actors.values.transcript import File, Image, Message, StoredMessage, UserMessage, message_digest
 

@@ -155,7 +155,7 @@ class System:
             self._erasing.remove(profile)
 
     async def unload_idle_actors(self) -> None:
-        """Provider clients stay: one may be hosting a local model, whose cache would go with it."""
+        """Keep unloading idle actors. Provider clients stay, since one may be hosting a local model and its cache."""
         seconds = self.peers.limits.idle_seconds
         while True:
             await self.options.clock.sleep(seconds / 4)
@@ -171,7 +171,7 @@ class System:
 
 @asynccontextmanager
 async def start(options: Options) -> AsyncIterator[System]:
-    """Whatever the block raises leaves it as it is: it never passes through the task group."""
+    """Run a system for the length of a block. What the block raises is not wrapped in an exception group."""
     failure: BaseException | None = None
     async with AsyncExitStack() as stack:
         readers, writers = Workers("files", FILE_READERS), Workers("file-writer", FILE_WRITERS)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stillframe import Agent, BudgetError, Runtime, TurnConflictError
+from stillframe import Agent, BudgetError, Runtime, TurnConflictError, hooks
 from stillframe.events import TextDelta, ToolFinished, ToolStarted
 from stillframe.simulator import Simulator, serve
 from stillframe.store import writes
@@ -179,3 +179,16 @@ async def test_a_turns_budget_holds_across_a_pause_and_a_restart(start, provider
             await session.resolve(waiting.call_id, allow=True)
         assert len(shop.refunds) == 1 and len(provider.requests) == 3
         assert (await session.send("Thanks")).text == "Done."
+
+
+async def test_a_hook_hears_of_a_delegates_requests_under_the_session_that_the_host_knows(start, provider, shop):
+    heard = []
+
+    @hooks.after_request
+    async def meter(end):
+        heard.append((end.session_id, end.agent))
+
+    provider.script(hand("Find A1"))
+    async with start(agents=shop.team["agents"], hooks=[meter]) as runtime:
+        await (await runtime.session("s", agent="lead")).send("Where is my order?")
+    assert heard == [("s", "lead"), ("s", "clerk"), ("s", "lead")]

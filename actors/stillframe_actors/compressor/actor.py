@@ -1,70 +1,30 @@
-"""The compressor actor. Each request is a child task: inspect, plan, summarise, assemble, `Rebuild`."""
+"""The compressor actor. It starts a child task for each request; the work itself is in job.py."""
 
 from typing import Any, assert_never
 from weakref import WeakValueDictionary
 
-import anyio
-from msgspec.structs import replace
-
-from ..kernel import Actor, Promise, Ref
+from ..kernel import Actor, Promise
 from ..messages import (
-    Assemble,
     Compress,
     CompressorMessage,
-    Inspect,
-    Rebuild,
     Recover,
     Refresh,
-    Review,
     Rewind,
-    View,
     Withhold,
 )
-from ..peers import Peers, forced_rebuild
-from ..ports.hooks import CompressionStart
+from ..peers import Peers
 from ..ports.profile import Profile
-from ..ports.store import SessionKey
-from ..reentry import Caller, enter_turn
-from ..values import refusals
-from ..values.context import Prompt, Trigger
-from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError, ProviderError
-from ..values.events import Notice, Rebuilt
-from ..values.exchange import CANCELLED, Completion
-from ..values.settings import Settings
-from ..values.snapshot import Snapshot
-from ..values.text import estimate_tokens
-from ..values.transcript import Injection, StoredMessage, as_history, weigh
-from ..values.withheld import Withheld
-from .plan import Plan, plan
-from .recovery import NEUTRAL, Recovery, Remedy
-from .rewind import plan_rewind
-from .summary import summarise
-
-PLANS = 20
-RECENT_REQUESTS = 32  # among which the last one of a turn is looked for
-
-_CUT_OFF = Notice("compression", "the summary was cut off at the output limit (model.max_tokens)")
-
-
-class _Locks:
-    """Jobs for one session take turns, or they would keep outdating each other's plans.
-
-    A refresh does not wait for a summary: the summary still fits afterwards, and is used.
-    """
-
-    def __init__(self) -> None:
-        self.compress = anyio.Lock(fast_acquire=True)
-        self.refresh = anyio.Lock(fast_acquire=True)
+from .job import Job, Locks
 
 
 class CompressorActor(Actor[CompressorMessage]):
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
-        self._locks: WeakValueDictionary[tuple[Profile, str], _Locks] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[Profile, str], Locks] = WeakValueDictionary()
 
     def receive(self, message: CompressorMessage, reply: Promise[Any]) -> None:
-        locks = self._locks.setdefault((message.profile, message.session_id), _Locks())
-        job = _Job(self._peers, message.profile, message.session_id, locks)
+        locks = self._locks.setdefault((message.profile, message.session_id), Locks())
+        job = Job(self._peers, message.profile, message.session_id, locks)
         match message:
             case Refresh():
                 self.spawn(reply, job.refresh, message.trigger)
@@ -78,208 +38,3 @@ class CompressorActor(Actor[CompressorMessage]):
                 self.spawn(reply, job.withhold, message.turn)
             case _:
                 assert_never(message)
-
-
-class _Job:
-    def __init__(self, peers: Peers, profile: Profile, session_id: str, locks: _Locks) -> None:
-        self._peers, self._profile, self._session_id, self._locks = peers, profile, session_id, locks
-        self._session: Ref = peers.session((profile, session_id))
-        self._began = peers.clock.now()
-        self._notices: list[Notice] = []
-
-    async def refresh(self, trigger: Trigger) -> Rebuilt:
-        async with self._locks.refresh:
-            for _ in range(PLANS):
-                view = await self._session.ask(Inspect())
-                frame = view.prompt.context.frame
-                if rebuilt := await self._rebuild(view, frame.cut, frame.lead, trigger):
-                    return rebuilt
-        raise CompressionError("the session kept changing while it was being rebuilt")
-
-    async def recover(self, error: ProviderError, unsent: tuple[StoredMessage, ...]) -> Rebuilt | str:
-        async with self._locks.refresh:
-            for _ in range(PLANS):
-                view = await self._session.ask(Inspect())
-                recovery = await self._recovery(view, unsent)
-                remedy = await recovery.after_error(error, await self._last_request_failed(view))
-                if isinstance(remedy, str):
-                    return remedy
-                if rebuilt := await self._apply(view, remedy, str(error)):
-                    return rebuilt
-        raise CompressionError("the session kept changing while it was being rebuilt")
-
-    async def withhold(self, turn: Withheld) -> Rebuilt:
-        """After two refusals in a row the cause may be in an earlier turn, so the history is searched too."""
-        async with self._locks.refresh:
-            for _ in range(PLANS):
-                view = await self._session.ask(Inspect())
-                context = view.prompt.context
-                change = "the turn left the context, though not history()"
-                remedy = Remedy(context.snapshot, context.frame.lead, (turn,), change)
-                if rebuilt := await self._apply(view, remedy, "the reply was a refusal"):
-                    break
-            else:
-                raise CompressionError("the session kept changing while it was being rebuilt")
-            if all(earlier.past != turn.first for earlier in context.frame.withheld):
-                return rebuilt
-            view = await self._session.ask(Inspect())
-            found = await (await self._recovery(view, ())).after_refusals()
-            return (found and await self._apply(view, found, "the model refuses whatever it is asked")) or rebuilt
-
-    async def _recovery(self, view: View, unsent: tuple[StoredMessage, ...]) -> Recovery:
-        peers, profile = self._peers, self._profile
-        settings = await self._probe_settings(view)
-
-        async def ask(prompt: Prompt) -> Completion:
-            return await peers.ask_aside("probe", prompt, view, settings, profile, self._session_id)
-
-        async def assemble(without: tuple[str, ...]) -> Snapshot:
-            message = Assemble(view.setup, view.prompt.context.snapshot, without=without)
-            return (await peers.assembler(profile).ask(message))[0]
-
-        return Recovery(view, unsent, ask, assemble)
-
-    async def _probe_settings(self, view: View) -> Settings:
-        """The live settings. A probe carries the frozen prompt, so it is held to the same rules as a turn."""
-        settings = (await self._profile.settings()).for_agent(view.setup.agent)
-        if forced_rebuild(view.prompt.context, settings):
-            raise CompressionError("the settings changed while the session was being rebuilt")
-        return settings
-
-    async def _last_request_failed(self, view: View) -> bool:
-        """Whether the turn before this one ended in a provider's error, in any process."""
-        store, key = self._peers.stores.choose(view.lease.durable), SessionKey(self._profile.key, self._session_id)
-        page = await store.requests(key, -RECENT_REQUESTS, RECENT_REQUESTS)
-        errors = [each.receipt.error for each in (page.items if page else ()) if each.receipt.purpose == "turn"]
-        return bool(errors) and errors[-1] not in (None, CANCELLED)
-
-    async def _apply(self, view: View, remedy: Remedy, why: str) -> Rebuilt | None:
-        frame = view.prompt.context.frame
-        rebuild = Rebuild(view.lease, frame.generation, remedy.snapshot, frame.cut, remedy.lead, "refused", self._began)
-        if not (rebuilt := await self._send(replace(rebuild, withheld=remedy.withheld))):
-            return None
-        self._notices.append(Notice("model", f"{why}; {remedy.change}"))
-        return replace(rebuilt, notices=tuple(self._notices))
-
-    async def compress(self, request: Compress) -> Rebuilt:
-        """A turn recovers from a refused summary at its own next request. `compress()` has none, so it does so here."""
-        try:
-            return await self._compress(request)
-        except CompressionError as failure:
-            error = failure.__cause__
-            if request.trigger != "compress" or not isinstance(error, ProviderError):
-                raise
-            if isinstance(error, ContextOverflowError) or not refusals.is_recoverable(error):
-                raise
-            try:
-                if isinstance(await self.recover(error, (NEUTRAL,)), str):
-                    raise failure
-            except ContextOverflowError:
-                request = replace(request, pressure=1)
-            except ProviderError:
-                raise failure from error
-        return await self._compress(request)
-
-    async def _compress(self, request: Compress) -> Rebuilt:
-        async with self._locks.compress:
-            settings = await self._profile.settings()
-            view = await self._session.ask(Inspect(settings.persist))
-            settings = settings.for_agent(view.setup.agent)
-            if trigger := forced_rebuild(view.prompt.context, settings):
-                await self.refresh(trigger)
-                view = await self._session.ask(Inspect())
-            summarised_from: object = None
-            for _ in range(PLANS):
-                frame = view.prompt.context.frame
-                basis = view.lease.row, frame.cut, frame.rewound, frame.forgotten
-                if summarised_from != basis:  # else only a refresh came between
-                    summarised_from = basis
-                    cut, lead = await self._summarise(view, settings, request)
-                if rebuilt := await self._rebuild(view, cut, lead, request.trigger):
-                    return rebuilt
-                view = await self._session.ask(Inspect())
-        raise CompressionError("the session kept changing while it was being compressed")
-
-    async def rewind(self, turns: int) -> Rebuilt:
-        key = SessionKey(self._profile.key, self._session_id)
-        async with self._locks.refresh:
-            for _ in range(PLANS):
-                view = await self._session.ask(Inspect(between_turns=True))
-                if planned := await plan_rewind(self._peers.stores.choose(view.lease.durable), key, view, turns):
-                    (restore, snapshot), generation = planned, view.prompt.context.frame.generation
-                    cut, lead = restore.frame.cut, restore.frame.lead
-                    rebuild = Rebuild(view.lease, generation, snapshot, cut, lead, "rewind", self._began, restore)
-                    if rebuilt := await self._send(rebuild):
-                        return rebuilt
-        raise CompressionError("the session kept changing while it was being rewound")
-
-    async def _summarise(self, view: View, settings: Settings, request: Compress) -> tuple[int, tuple[Injection, ...]]:
-        frame, automatic = view.prompt.context.frame, request.trigger != "compress"
-        planned = plan(view, settings, request)
-        if not planned.worthwhile:
-            if automatic:
-                raise NothingToSummariseError("the context is large, but too little of it can be summarised yet")
-            return frame.cut, frame.lead
-        await self._announce(planned, settings, request)
-        review = await self._session.post(Review(view))
-        lead = (await self._ask_for_summary(view, planned, settings, bool(request.pressure)), *planned.carried)
-        before = sum(estimate_tokens(item.text) for item in frame.lead) + sum(map(weigh, planned.leaving))
-        if automatic and sum(estimate_tokens(item.text) for item in lead) >= before:
-            raise CompressionError("the summary was no shorter than what it would replace")
-        if not automatic:  # no reply is waiting, so what the review saves can go into this very snapshot
-            with anyio.move_on_after(settings.compression.timeout):
-                await review.wait()
-        self._notices += planned.notices
-        return planned.cut, lead
-
-    async def _announce(self, planned: Plan, settings: Settings, request: Compress) -> None:
-        caller = Caller(self._profile, self._session_id)
-        enter_turn(caller, ())
-        for hook in self._peers.hooks["before_compression"]:
-            start = CompressionStart(
-                session_id=self._session_id,
-                profile=self._profile.name,
-                trigger=request.trigger,
-                messages=list(as_history(planned.leaving)),
-            )
-            if isinstance(failure := await hook.call(start, object, settings.agent.hook_timeout), Notice):
-                self._notices.append(failure)
-        caller.waiting = False
-
-    async def _ask_for_summary(self, view: View, planned: Plan, settings: Settings, overflowed: bool) -> Injection:
-        peers, profile = self._peers, self._profile
-
-        async def ask(prompt: Prompt) -> Completion:
-            try:
-                with anyio.fail_after(settings.compression.timeout):
-                    answer = await peers.ask_aside("summary", prompt, view, settings, profile, self._session_id)
-            except ProviderError as error:
-                if overflowed and refusals.is_invalid(error):  # however the provider words it
-                    raise ContextOverflowError(str(error), status=error.status) from error
-                raise
-            if answer.stop == "length" and _CUT_OFF not in self._notices:
-                self._notices.append(_CUT_OFF)
-            return answer
-
-        try:
-            return await summarise(ask, view, planned.leaving, settings.window, planned.room)
-        except ProviderError as error:
-            raise CompressionError(f"the summary request failed: {error}") from error
-        except TimeoutError:
-            raise CompressionError(f"the summary timed out after {settings.compression.timeout:g} s") from None
-
-    async def _rebuild(self, view: View, cut: int, lead: tuple[Injection, ...], trigger: Trigger) -> Rebuilt | None:
-        """Assemble last, so that the snapshot has every write that was made while the summary ran."""
-        context, assembler = view.prompt.context, self._peers.assembler(self._profile)
-        snapshot, sources = await assembler.ask(message := Assemble(view.setup, context.snapshot))
-        old, new = context.snapshot.model, snapshot.model
-        if old.without and trigger != "refresh" and (old.name, old.endpoint) == (new.name, new.endpoint):
-            snapshot, sources = await assembler.ask(replace(message, without=old.without))
-        rebuild = Rebuild(view.lease, context.frame.generation, snapshot, cut, lead, trigger, self._began)
-        rebuilt = await self._send(rebuild)
-        return rebuilt and replace(rebuilt, notices=(*self._notices, *sources.notices))
-
-    async def _send(self, rebuild: Rebuild) -> Rebuilt | None:
-        if rebuilt := await self._session.ask(rebuild):
-            self._peers.observe(SessionKey(self._profile.key, self._session_id), rebuilt)
-        return rebuilt

@@ -56,7 +56,7 @@ def plan(view: View, settings: Settings, request: Compress) -> Plan:
 
 
 def _first_kept(messages: list[StoredMessage], most: int, tokens: float, size: float) -> int:
-    """Cuts fall before a user's message if they can, and never between a tool call and its results."""
+    """Find the cut: before a user's message if it can be, and never between a tool call and its results."""
     first = len(messages)
     while first > 0 and len(messages) - first < most:
         tokens, size = tokens - weigh(messages[first - 1]), size - attached_bytes(messages[first - 1])
@@ -78,7 +78,7 @@ def _first_kept(messages: list[StoredMessage], most: int, tokens: float, size: f
 def _carry(
     lead: tuple[Injection, ...], leaving: list[StoredMessage], kept: list[StoredMessage], budget: float
 ) -> tuple[tuple[Injection, ...], tuple[Notice, ...]]:
-    """Loaded skills and nested rules survive word for word, the latest first if not all fit."""
+    """Choose the loaded skills and nested rules that survive word for word, the latest first if not all fit."""
     candidates = [*lead, *(item for message in leaving for item in injections(message))]
     seen = {(item.kind, item.key) for message in kept for item in injections(message)}
     carried, notices = [], []

@@ -14,7 +14,7 @@ PAGE = 64
 
 
 async def plan_rewind(store: Store, key: SessionKey, view: View, turns: int) -> tuple[Restore, Snapshot] | None:
-    """None if the session was deleted meanwhile."""
+    """Return what to restore, with its snapshot, or None if the session was deleted meanwhile."""
     lease, context = view.lease, view.prompt.context
     before, dropped = split_turns(await _last_turns(store, view, turns), turns, "turns")
     first_dropped, kept = dropped[0][0], [number for number, _ in before]

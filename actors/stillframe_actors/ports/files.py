@@ -56,7 +56,7 @@ def stamp(path: str) -> Hashable:
 
 
 def parse_yaml(text: str, path: Path) -> Any:
-    """Nesting and aliases are measured first, since a few lines of either can expand without end."""
+    """Parse YAML. Nesting and aliases are measured first, since a few lines of either can expand without end."""
     import yaml
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -72,7 +72,7 @@ def parse_yaml(text: str, path: Path) -> Any:
 
 
 def _invisible_cause(text: str) -> str:
-    """The parser's own message does not name these, and an editor does not show them."""
+    """Name a character that may be the cause, since the parser does not and an editor does not show it."""
     for number, line in enumerate(text.split("\n"), 1):
         if line.lstrip(" ").startswith("\t"):
             return f" (line {number} is indented with a tab; use spaces)"
@@ -102,7 +102,7 @@ def _measure_yaml(events: Iterable[Any], path: Path) -> None:
 
 
 def _refuse_repeated_keys(node: Any, path: Path) -> None:
-    """PyYAML would silently keep the last, and so drop a whole section that was written earlier."""
+    """Refuse a key that is given twice. PyYAML would keep the last, and silently drop a whole earlier section."""
     seen = set()
     for key, value in node.value if node and node.id == "mapping" else ():
         if key.id == "scalar" and key.value in seen:

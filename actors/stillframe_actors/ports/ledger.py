@@ -65,7 +65,7 @@ class Ledger(Protocol):
         """Wait until other processes can see every entry that was added."""
 
     async def report(self, query: UsageQuery) -> list[UsageRow]:
-        """In no particular order."""
+        """Total the entries, with a row for each group, in no particular order."""
 
     async def spent(self, profile: str, since: float, now: float) -> float:
         """The dollars that the profile has spent, in any process, from this time on."""

@@ -53,6 +53,10 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     tools: tuple[ToolSpec, ...] | None = None  # those that a client of the server runs, by name
     sampling: Sampling = ()  # what that client asked for when it made the session
 
+    def host_id(self, session_id: str) -> str:
+        """The ID that tools and hooks are given. The host knows nothing of a delegate's own session."""
+        return self.root or session_id
+
 
 class Head(Struct, frozen=True, array_like=True):
     """The few values that change at every commit."""

@@ -173,7 +173,7 @@ class SessionActor(Actor[SessionMessage | Report]):
             self.tell(ChangeEnded())
 
     def _end_turn(self, review: View | None) -> None:
-        """A correction that came too late for the turn becomes the next turn."""
+        """Clear the current turn away. A correction that came too late for it becomes the next turn."""
         assert self._queue.current
         self._queue.waiting[:0] = [self._turn(*late) for late in self._queue.current.corrections.local]
         self._queue.turn_ended()
@@ -182,7 +182,7 @@ class SessionActor(Actor[SessionMessage | Report]):
             self.spawn(Promise(), self._review, review)
 
     async def _halt(self, interrupted: list[anyio.Event]) -> bool:
-        """A turn that ends can leave corrections, which become turns and must end too."""
+        """Wait for interrupted turns, and then interrupt again, since their corrections have become turns."""
         if any_ran := await _wind_down(interrupted):
             await self.tell(Cancel(everything=True)).wait()
         return any_ran
@@ -217,7 +217,7 @@ class SessionActor(Actor[SessionMessage | Report]):
             await self.tell(watch).wait()
 
     async def _review(self, view: View) -> None:
-        """The hooks run apart from the review, since `compress()` waits for that and a hook may call it."""
+        """Review, and announce it in another task, since `compress()` waits for this one and a hook may call it."""
         if saved := await self._reviewer.review(view):
             self.spawn(Promise(), self._reviewer.announce, saved)
 

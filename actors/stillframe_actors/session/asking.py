@@ -15,7 +15,7 @@ from ..feed import Feed
 from ..kernel import Promise, Request
 from ..messages import Compare, Compress, Parent, Recover, Refresh, Sources, Withhold
 from ..meter import Payer
-from ..peers import forced_rebuild, sent_by
+from ..peers import sent_by
 from ..ports.store import Change, LoggedRequest
 from ..values import drift, refusals
 from ..values.caching import LastRequest, cache_seconds
@@ -23,6 +23,7 @@ from ..values.context import Prompt, Trigger
 from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError, ProviderError
 from ..values.events import Emit, Notice, Rebuilt, RequestFinished
 from ..values.exchange import CANCELLED, Attempt, Completion, receipt_of
+from ..values.rebuilds import forced_rebuild
 from ..values.receipts import Receipt
 from ..values.settings import COMPRESS_AT_BYTES
 from ..values.snapshot import tools_digest
@@ -53,6 +54,8 @@ class Backoff:
 
 
 class Asker:
+    """Makes one turn's requests, and holds what they leave until the turn commits it."""
+
     sources: Sources
 
     def __init__(self, ownership: Ownership, feed: Feed, streamed: bool, emit: Emit, backoff: Backoff) -> None:
@@ -221,7 +224,7 @@ class Asker:
             await self.confirm()
 
     def _fills_window(self) -> bool:
-        """No summary could make room for such a message, so it must not cost the session its history."""
+        """Whether the new message alone is too large. No summary would help, so it must not cost the history."""
         return sum(map(weigh, self.unsent)) > self.sources.settings.window
 
     async def _refresh(self, trigger: Trigger) -> None:
@@ -258,7 +261,7 @@ class Asker:
         last = self._last_use(state)
         if settings.prompt_caching.keep_alive != "off":
             self._ownership.mailbox.tell(Asking())
-        payer = Payer(self._ownership.profile, self._ownership.key.id, state.lease, state.setup.agent)
+        payer = Payer(self._ownership.profile, self._ownership.key.id, state.lease, state.setup)
         try:
             completion = await self._peers.complete("turn", prompt, settings, payer, exchange, last)
         finally:
@@ -319,7 +322,7 @@ class Asker:
 
 
 def _after_cancel(attempt: Attempt, state: State) -> LastRequest:
-    """A request that was cancelled has still put its prefix in the provider's cache, though its size is not known."""
+    """Describe a cancelled request. Its prefix is in the provider's cache all the same, though its size is unknown."""
     last, frame = state.head.last, state.context.frame
     if last and last.generation >= frame.prefix_since:
         return replace(last, at=attempt.at)

@@ -16,7 +16,7 @@ from ..values.errors import ToolError
 from ..values.events import Emit, Notice, ToolFinished, ToolStarted
 from ..values.position import OpenCall, Position, answered_ticket
 from ..values.text import clean, shorten
-from ..values.transcript import AssistantMessage, Injection, ToolCall
+from ..values.transcript import Injection
 from .delegation import Delegation
 from .ownership import Ownership
 from .paths import touched_paths
@@ -27,6 +27,8 @@ log = logging.getLogger("stillframe")
 
 
 class ToolCalls:
+    """Approves and runs the calls of one position. It commits nothing: the turn loop saves what it returns."""
+
     def __init__(
         self,
         ownership: Ownership,
@@ -37,8 +39,8 @@ class ToolCalls:
         deps: object,
         emit: Emit,
         position: Position,
-        only: str | None = None,
         delegation: Delegation | None = None,
+        only: str | None = None,
     ) -> None:
         """With `only`, as in a review, every other tool is refused and no call can wait."""
         self._ownership, self._setup, self._context, self._sources = ownership, setup, context, sources
@@ -66,7 +68,7 @@ class ToolCalls:
             async with anyio.create_task_group() as tasks:
                 for index in range(first, min(first + PARALLEL_CALLS, len(calls))):
                     tasks.start_soon(ask_hooks, index)
-        return tuple([await self._named_for_good(self._if_external(call)) for call in screened])
+        return tuple([await self._with_unused_id(self._if_external(call)) for call in screened])
 
     def reject(self, calls: tuple[OpenCall, ...], reason: str) -> tuple[OpenCall, ...]:
         return tuple(self._settle(call, ToolOutput(reason, is_error=True)) for call in calls)
@@ -104,7 +106,7 @@ class ToolCalls:
             await self._attach_rules(self._setup.cwd, calls)
 
     async def _ask_hooks(self, open_call: OpenCall) -> OpenCall:
-        """A hook that refuses or fails stops the call, even if another defers it. A person may be slow: no timeout."""
+        """Ask each approval hook, with no timeout, since a person may be slow. A refusal or a failure beats `Defer`."""
         call, deferred = open_call.call, False
         try:
             sensitive = self._find(open_call).needs_approval(self._sources.settings)
@@ -128,7 +130,7 @@ class ToolCalls:
         return replace(open_call, needs="approval", approved=False) if deferred else open_call
 
     def _if_external(self, call: OpenCall) -> OpenCall:
-        """A call to a tool that the host runs waits for its result, unless the session ends with this request."""
+        """Make a call to an external tool wait for its result, unless the session ends with this request."""
         try:
             tool = self._find(call) if call.ready else None
         except ToolError:
@@ -137,7 +139,7 @@ class ToolCalls:
             return replace(call, needs="result", client=True)
         return replace(call, needs="result") if isinstance(tool, External) and not self._setup.transient else call
 
-    async def _named_for_good(self, call: OpenCall) -> OpenCall:
+    async def _with_unused_id(self, call: OpenCall) -> OpenCall:
         """Give a waiting call an ID that no other has had, or a decision on an earlier one would answer it too.
 
         Models repeat an ID once it has left their context.
@@ -184,7 +186,7 @@ class ToolCalls:
 
     def _finish(self, call: OpenCall, output: ToolOutput) -> OpenCall:
         name = call.call.name
-        limit = self._limit if self._only else self._make_room(len(output.text))
+        limit = self._limit if self._only else self._result_limit(len(output.text))
         if len(output.text) > limit:
             self._emit(Notice(f"tool:{name}", f"its result was cut to {limit:,} characters"))
         text = clean(shorten(output.text, limit, "this result"))
@@ -193,8 +195,8 @@ class ToolCalls:
             self._emit(output.saved)
         return call.finished(text, output.is_error, injected=output.injected, images=output.images)
 
-    def _make_room(self, length: int) -> int:
-        """Keep all results to half the window: the model must read them together, so no summary can shrink them."""
+    def _result_limit(self, length: int) -> int:
+        """The characters that a result may have. All of them fit half the window, as no summary can shrink them."""
         share = self._sources.settings.window // max(len(self._position.calls), 1)
         limit = min(self._limit, share + self._spare)
         self._spare -= max(min(length, limit) - share, 0)
@@ -221,17 +223,5 @@ def _refusal(reason: str) -> str:
 
 def tool_context(ownership: Ownership, setup: Setup, deps: object) -> ToolContext[Any]:
     cwd = Path(setup.cwd) if setup.cwd else None
-    session_id = setup.root or ownership.key.id  # the host knows nothing of a delegate's own session
+    session_id = setup.host_id(ownership.key.id)
     return ToolContext(deps=deps, session_id=session_id, profile=ownership.profile.name, cwd=cwd, agent=setup.agent)
-
-
-def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:
-    """Rename calls whose ID is missing or repeated: a provider would refuse every later request."""
-    calls: dict[str, ToolCall] = {}
-    for call in message.tool_calls:
-        call_id, number = call.id, len(used)
-        while not call_id or call_id in used or call_id in calls:
-            number += 1
-            call_id = f"call{number:05}"
-        calls[call_id] = replace(call, id=call_id)
-    return replace(message, tool_calls=tuple(calls.values())) if calls else message

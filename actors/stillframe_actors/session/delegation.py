@@ -63,7 +63,7 @@ class Delegation:
         return ToolOutput(reply.text or "The agent gave no answer.", is_error=reply.stop_reason == "refusal")
 
     def _task(self, call: OpenCall) -> UserMessage:
-        """At the last level the tool is still offered, so that an agent has one prefix at every depth."""
+        """Read the call's task. Depth is checked only here, so that an agent has one prefix at every depth."""
         if self._state.setup.depth >= MAX_DEPTH:
             raise ToolError(f"Tasks can be handed on only {MAX_DEPTH} times. Do this one yourself.")
         try:
@@ -93,7 +93,7 @@ class Delegation:
 
     def _child_setup(self, agent: str) -> Setup:
         own = self._state.setup
-        return Setup(own.cwd, None, own.transient, agent, own.root or self._ownership.key.id, own.depth + 1)
+        return Setup(own.cwd, None, own.transient, agent, own.host_id(self._ownership.key.id), own.depth + 1)
 
     def _pass_up(self, child: str, event: Event) -> None:
         """Show a child's work in the parent's turn. Its text is left out, since that is not for the user."""

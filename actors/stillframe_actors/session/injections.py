@@ -1,7 +1,6 @@
 """What is appended to the user's message: a skill that it names, and context from hooks."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from ..messages import LoadSkill, Sources
 from ..ports.hooks import Inject, TurnStart
 from ..ports.tools import ToolContext
 from ..values.errors import SourceError
-from ..values.events import Event, Notice
+from ..values.events import Emit, Notice
 from ..values.snapshot import SKILLS
 from ..values.text import clean, shorten
 from ..values.transcript import Injection, UserMessage
@@ -26,9 +25,9 @@ async def prepare_message(
     message: UserMessage,
     context: ToolContext[Any],
     sources: Sources,
-    emit: Callable[[Event], None],
+    emit: Emit,
 ) -> UserMessage:
-    """Returns the same object if there is nothing to add."""
+    """Add the skill and the hooks' context to a message. If there is nothing to add, return the same object."""
     injected = []
     if SKILLS in sources.texts and (command := _SLASH_COMMAND.match(message.text)):
         load = LoadSkill(command[1], ownership.key.id, cwd=str(context.cwd) if context.cwd else None)

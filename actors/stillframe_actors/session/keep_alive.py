@@ -7,12 +7,12 @@ import anyio
 from msgspec.structs import replace
 
 from ..messages import Compare, View
-from ..peers import forced_rebuild
 from ..values.caching import cache_seconds
 from ..values.context import Prompt
 from ..values.errors import StillframeError
 from ..values.events import Emit, Notice
 from ..values.keep_alive import MARGIN_SECONDS, ping_interval
+from ..values.rebuilds import forced_rebuild
 from ..values.settings import Settings
 from .ownership import Ownership
 from .reports import Answered, Renewed

@@ -45,7 +45,7 @@ async def open_session(ownership: Ownership, message: Open) -> None:
 
 
 def _with_given(stored: Setup, given: Setup) -> Setup:
-    """A field that is None keeps its value. An empty agent is the unnamed one, and empty tools are none."""
+    """Lay what the caller gave over a stored setup. None keeps a value, and an empty agent or tuple clears it."""
     return replace(
         stored,
         cwd=stored.cwd if given.cwd is None else given.cwd,

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ..values.exchange import Completion
 from ..values.position import OpenCall, Position
-from ..values.transcript import StoredMessage
-from .calls import ToolCalls, with_unique_ids
+from ..values.transcript import StoredMessage, with_unique_ids
+from .calls import ToolCalls
 
 Rest = Literal["asking", "paused", "idle"]  # the stages that a finished step can lead to
 
@@ -87,7 +87,8 @@ class TurnLoop(ABC):
         """Add these messages to the conversation, and make this the position."""
 
     @abstractmethod
-    def tools(self) -> ToolCalls: ...
+    def tools(self) -> ToolCalls:
+        """What approves and runs the calls of the current position."""
 
     @abstractmethod
     def call_ids(self) -> set[str]:

@@ -23,6 +23,8 @@ _LEFT_DISK = "This call was not run here: storing was switched off, and the sess
 
 
 class Mailbox(Protocol):
+    """What a child task may know of its session actor."""
+
     @property
     def state(self) -> State | None: ...
 
@@ -33,6 +35,8 @@ class Mailbox(Protocol):
 
 
 class Ownership:
+    """A session's address, and its child tasks' way to its store and its mailbox."""
+
     __slots__ = ("key", "mailbox", "peers", "profile")
 
     def __init__(self, peers: Peers, profile: Profile, session_id: str, mailbox: Mailbox) -> None:

@@ -12,7 +12,7 @@ from ..kernel import Promise
 from ..values.errors import OverloadedError
 from .turn import Turn
 
-Change = tuple[Callable[[], Awaitable[Any]], Promise[Any]]
+ShortChange = tuple[Callable[[], Awaitable[Any]], Promise[Any]]  # the work, and the answer that it gives
 
 
 class JobQueue:
@@ -22,7 +22,7 @@ class JobQueue:
         self._capacity = capacity
         self.current: Turn | None = None
         self.waiting: list[Turn] = []
-        self._changes: list[Change] = []
+        self._changes: list[ShortChange] = []
         self._changing = self._yielded = False
         self._resuming: Promise[None] | None = None
 
@@ -45,7 +45,7 @@ class JobQueue:
         if len(self.turns) + self.corrections > self._capacity:
             raise OverloadedError(f"{self._capacity} turns are already waiting on this session (limits.queued_turns)")
 
-    def add_change(self, change: Change) -> None:
+    def add_change(self, change: ShortChange) -> None:
         self._changes.append(change)
 
     def change_ended(self) -> None:
@@ -60,7 +60,7 @@ class JobQueue:
     def turn_ended(self) -> None:
         self.current, self._yielded, self._resuming = None, False, None
 
-    def next(self) -> Turn | Change | None:
+    def next(self) -> Turn | ShortChange | None:
         """The job to start now, if any. A turn that has yielded is let go on before any further change."""
         if self._changing or (self.current and not self._yielded):
             return None

@@ -21,7 +21,7 @@ DURING_TURN = "a session cannot be rewound while a turn is running; wait for it,
 
 
 async def inspect(ownership: Ownership, message: Inspect) -> View:
-    """Waits for a running turn only if the session must be claimed or moved, so a summary can start beside one."""
+    """Show the committed state. It waits for a turn only to claim or move the session, so a summary need not."""
     state = await ownership.still_owned()
     if state is None or (state.lease.durable and not message.may_store):
         state = await ownership.mailbox.tell(Exclusive(partial(_own, ownership, message))).wait()

@@ -44,7 +44,7 @@ class Repeats:
 
 
 def _outcome(call: ToolCall, result: ToolResult | None) -> int:
-    """An error's text is left out, since it may hold a time or a request's ID."""
+    """Hash a call and its result. An error's text is left out, since it may hold a time or a request's ID."""
     arguments = call.arguments.encode(errors="replace")
     with suppress(msgspec.DecodeError, RecursionError):
         arguments = msgspec.json.encode(msgspec.json.decode(arguments), order="sorted")

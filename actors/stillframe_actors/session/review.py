@@ -3,13 +3,13 @@
 import anyio
 
 from ..messages import Compare, Sources, View
-from ..peers import forced_rebuild
 from ..ports.hooks import ReviewEnd
 from ..ports.store import Setup
 from ..values.errors import StillframeError
 from ..values.events import Emit, Event, MemorySaved, Notice
 from ..values.exchange import Completion
 from ..values.position import Position
+from ..values.rebuilds import forced_rebuild
 from ..values.settings import Settings
 from ..values.transcript import AssistantMessage, StoredMessage, UserMessage
 from .calls import ToolCalls
@@ -35,6 +35,8 @@ def reviews_allowed(settings: Settings, setup: Setup) -> bool:
 
 
 class Reviewer:
+    """Runs a session's reviews, and keeps the news of its side branches for the next turn."""
+
     __slots__ = ("_latest", "_news", "_ownership", "_reviewed", "_running")
 
     def __init__(self, ownership: Ownership) -> None:
@@ -55,7 +57,7 @@ class Reviewer:
             scope.cancel()
 
     async def review(self, view: View) -> list[str]:
-        """Returns what was saved. Two can overlap, so that a slow one does not cost the one before a compression."""
+        """Review, and return what was saved. Two can overlap, so a slow one never stops that before a compression."""
         saved: list[str] = []
         if view.prompt.end <= self._reviewed or len(self._running) >= 2:
             if self._latest:  # compress() wants what it saves
@@ -116,9 +118,9 @@ class _Review(TurnLoop):
         self.position, self._prompt = position, self._prompt.then(*messages)
 
     def tools(self) -> ToolCalls:
-        view, context = self._view, self._prompt.context
+        view, context, sources = self._view, self._prompt.context, self._sources
         return ToolCalls(
-            self._ownership, view.lease, view.setup, context, self._sources, None, self._emit, self.position, "memory"
+            self._ownership, view.lease, view.setup, context, sources, None, self._emit, self.position, only="memory"
         )
 
     def call_ids(self) -> set[str]:

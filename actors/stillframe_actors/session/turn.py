@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from ..kernel import Promise
 from ..messages import Decision, Send, View
-from ..peers import next_model
 from ..ports.store import Bookmark, Change, TurnRecord
 from ..reentry import Caller, enter_turn
 from ..values.errors import StillframeError
@@ -23,6 +22,7 @@ from ..values.exchange import Completion
 from ..values.files import check_readable
 from ..values.output import CORRECTIONS, correction
 from ..values.position import ACTIVE, INTERRUPTED, Position, answered_ticket
+from ..values.rebuilds import next_model
 from ..values.receipts import total_usage
 from ..values.transcript import AssistantMessage, StoredMessage, UserMessage, title_of
 from .asking import Asker, Backoff
@@ -41,7 +41,9 @@ from .state import State
 
 
 class Turn(TurnLoop):
-    _label: str
+    """The turn loop on a session's own history. The mailbox runs it as a child task."""
+
+    _label: str  # by which other processes know this turn while it runs
 
     def __init__(
         self,
@@ -294,16 +296,7 @@ class Turn(TurnLoop):
         role, emit = sources.settings.loaded.role, self._emit
         delegation = Delegation(ownership, state, send, emit, self._asker.receipts.append) if role else None
         return ToolCalls(
-            ownership,
-            state.lease,
-            state.setup,
-            state.context,
-            sources,
-            send.deps,
-            emit,
-            self.position,
-            None,
-            delegation,
+            ownership, state.lease, state.setup, state.context, sources, send.deps, emit, self.position, delegation
         )
 
     def call_ids(self) -> set[str]:

@@ -32,7 +32,7 @@ class UsageError(StillframeError, ValueError):
 
 
 class TurnConflictError(UsageError):
-    """A `turn_id` was used again with another message."""
+    """The call conflicts with a turn: a reused `turn_id`, another decision, or a rewind or handoff at a wrong time."""
 
 
 class NotTheClientsError(UsageError):

@@ -72,7 +72,7 @@ class ModelSettings(Struct, frozen=True):
 
     @property
     def server(self) -> str:
-        """Naming a provider applies its quirks to any URL, as a gateway in front of it needs."""
+        """Whose quirks apply. A named provider's apply to any URL, as a gateway in front of it needs."""
         return self.hosted_by or (self.provider if self.provider in (*SERVERS.values(), "simulator") else "")
 
     def __repr__(self) -> str:  # keys and headers stay out of logs and tracebacks

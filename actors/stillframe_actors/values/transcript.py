@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .text import digest, estimate_tokens
 
@@ -234,3 +235,15 @@ def as_history(messages: Iterable[StoredMessage]) -> Iterator[Message]:
                     yield Message(
                         "tool", result.text, result.images, tool_call_id=result.call_id, is_error=result.is_error
                     )
+
+
+def with_unique_ids(message: AssistantMessage, used: set[str]) -> AssistantMessage:
+    """Rename calls whose ID is missing or repeated: a provider would refuse every later request."""
+    calls: dict[str, ToolCall] = {}
+    for call in message.tool_calls:
+        call_id, number = call.id, len(used)
+        while not call_id or call_id in used or call_id in calls:
+            number += 1
+            call_id = f"call{number:05}"
+        calls[call_id] = replace(call, id=call_id)
+    return replace(message, tool_calls=tuple(calls.values())) if calls else message
