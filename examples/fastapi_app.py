@@ -18,38 +18,25 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 import stillframe
-from stillframe import Agent, Reply, Runtime, ToolContext, hooks
+from stillframe import Agent, Runtime, ToolContext, hooks
 
-
-@dataclass
-class Tenant:
-    name: str
-    orders: dict[str, str]
+ORDERS = {"acme": {"A1": "paid"}, "globex": {"B7": "paid"}}  # by tenant
+TOKENS = {f"{tenant}-{role}": (tenant, role) for tenant in ORDERS for role in ("customer", "staff")}
+STATUSES = {stillframe.UsageError: 400, stillframe.SessionNotFoundError: 404, stillframe.BudgetError: 429}
 
 
 @dataclass
 class Ticket:
     topic: Literal["billing", "other"]
     urgent: bool
-    summary: str
 
 
-TENANTS = {"acme": Tenant("acme", {"A1": "paid"}), "globex": Tenant("globex", {"B7": "paid"})}
-TOKENS = {f"{name}-{role}": (tenant, role) for name, tenant in TENANTS.items() for role in ("customer", "staff")}
-STATUSES = {stillframe.UsageError: 400, stillframe.SessionNotFoundError: 404, stillframe.BudgetError: 429}
-
-
-def refund(ctx: ToolContext[Tenant], order: str) -> str:
+def refund(ctx: ToolContext[dict[str, str]], order: str) -> str:
     """Refund one of this tenant's orders."""
-    if ctx.deps.orders.get(order) != "paid":
+    if ctx.deps.get(order) != "paid":
         raise stillframe.ToolError("There is no such paid order.")
-    ctx.deps.orders[order] = "refunded"
+    ctx.deps[order] = "refunded"
     return f"{order} is refunded."
-
-
-def search(query: str) -> str:
-    """Search the help centre."""
-    return "A refund reaches the card within five days."
 
 
 @hooks.approve_tool
@@ -60,12 +47,12 @@ async def staff_approve_refunds(request: hooks.ToolRequest) -> hooks.Defer | Non
 AGENTS = {
     "triage": Agent(instructions="You sort a shop's tickets, and answer simple questions.", memory=False),
     "billing": Agent(instructions="You settle questions about bills.", tools=[refund], delegates=["research"]),
-    "research": Agent(description="Looks up the shop's policies", tools=[search], memory=False),
+    "research": Agent(description="Knows the shop's policies", instructions="Refunds take five days.", memory=False),
 }
 
 
 def signed_in(*roles: str) -> Any:
-    def tenant(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> Tenant:
+    def tenant(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str:
         found = TOKENS.get(bearer.credentials)  # your own sign-in goes here
         if not found or found[1] not in roles:
             raise HTTPException(403 if found else 401)
@@ -74,8 +61,8 @@ def signed_in(*roles: str) -> Any:
     return Depends(tenant)
 
 
-Anyone = Annotated[Tenant, signed_in("customer", "staff")]
-Staff = Annotated[Tenant, signed_in("staff")]
+Anyone = Annotated[str, signed_in("customer", "staff")]
+Staff = Annotated[str, signed_in("staff")]
 Text = Annotated[str, Body(embed=True)]
 
 
@@ -89,30 +76,28 @@ def build(config: dict[str, Any]) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan)
 
-    def shown(reply: Reply) -> dict[str, Any]:
-        return {"text": reply.text, "waiting": {call.call_id: call.arguments for call in reply.pending}}
-
     @app.post("/tickets")
     async def open_ticket(tenant: Anyone, text: Text) -> dict[str, Any]:
-        session = await runtime.session(profile=tenant.name, agent="triage")
+        session = await runtime.session(profile=tenant, agent="triage")
         ticket = (await session.send(text, output=Ticket)).output
         if ticket.topic == "billing":
-            await runtime.session(session.id, profile=tenant.name, agent="billing")
+            await runtime.session(session.id, profile=tenant, agent="billing")
         return {"id": session.id, "ticket": ticket}
 
     @app.post("/tickets/{id}/messages")
     async def write(tenant: Anyone, id: str, text: Text) -> dict[str, Any]:
-        session = await runtime.session(id, profile=tenant.name, create=False)
-        return shown(await session.send(text, deps=tenant))
+        session = await runtime.session(id, profile=tenant, create=False)
+        reply = await session.send(text, deps=ORDERS[tenant])
+        return {"text": reply.text, "waiting": {call.call_id: call.arguments for call in reply.pending}}
 
     @app.post("/tickets/{id}/approvals")
     async def approve(tenant: Staff, id: str, call_id: Text, allow: Annotated[bool, Body()]) -> dict[str, Any]:
-        session = await runtime.session(id, profile=tenant.name, create=False)
-        return shown(await session.resolve(call_id, allow=allow, deps=tenant))
+        session = await runtime.session(id, profile=tenant, create=False)
+        return {"text": (await session.resolve(call_id, allow=allow, deps=ORDERS[tenant])).text}
 
     @app.get("/spend")
     async def spend(tenant: Staff) -> dict[str | None, float]:
-        return {row.agent: row.cost for row in await runtime.usage(profiles=[tenant.name], by=["agent"])}
+        return {row.agent: row.cost for row in await runtime.usage(profiles=[tenant], by=["agent"])}
 
     @app.exception_handler(stillframe.StillframeError)
     async def failed(request: Request, error: Exception) -> JSONResponse:

@@ -33,7 +33,7 @@ def prepare(schema: object) -> Schema:
 
 
 def _with_safe_patterns(schema: Schema) -> Schema:
-    """Make a validator whose patterns run on RE2, since with `re` one of them could stop every session."""
+    """Check that a schema's pattern runs on RE2, since with `re` one pattern could stop every session."""
     if "patternProperties" in schema:
         raise ValueError("patternProperties is not supported")
     try:

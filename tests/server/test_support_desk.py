@@ -12,7 +12,7 @@ from .support import bearer, listening, ok
 
 @pytest.fixture(autouse=True)
 def orders(monkeypatch):
-    monkeypatch.setattr(fastapi_app.TENANTS["acme"], "orders", orders := {"A1": "paid"})
+    monkeypatch.setitem(fastapi_app.ORDERS, "acme", orders := {"A1": "paid"})
     return orders
 
 
@@ -30,7 +30,7 @@ async def test_with_no_key_a_ticket_is_sorted_researched_and_refunded_once_staff
         for token, status in (("nobody", 401), ("acme-customer", 403), ("globex-staff", 404)):
             assert (await post(client, token, approvals, call_id=call_id, allow=True)).status_code == status
         assert orders == {"A1": "paid"}
-        assert (await ok(post(client, "acme-staff", approvals, call_id=call_id, allow=True)))["waiting"] == {}
+        assert (await ok(post(client, "acme-staff", approvals, call_id=call_id, allow=True)))["text"]
         assert orders == {"A1": "refunded"}
         spent = await ok(client.get("/spend", headers=bearer("acme-staff")))
         assert set(spent) == {"triage", "billing", "research"} and all(spent.values())
@@ -38,7 +38,7 @@ async def test_with_no_key_a_ticket_is_sorted_researched_and_refunded_once_staff
 
 
 async def test_a_tenant_over_its_budget_is_stopped_and_the_others_are_not(provider, anyio_backend):
-    ticket = json.dumps({"topic": "other", "urgent": False, "summary": "A greeting"})
+    ticket = json.dumps({"topic": "other", "urgent": False})
     provider.script(Say(ticket, usage={"prompt_tokens": 2000, "completion_tokens": 0}), ticket, Fail(401))
     config = provider.config(model={"price": {"input": 1000, "output": 0}}, budget={"daily_usd": 1})
     async with listening(fastapi_app.build(config), anyio_backend) as client:
