@@ -277,3 +277,18 @@ async def test_hermess_fallback_providers_are_tried_in_order_each_with_its_own_k
         await (await runtime.session()).send("Hello")
     keys = [request.headers.get("authorization", "").removeprefix("Bearer ") for request in model.requests]
     assert (model.asked, keys) == (["first", "second", "third", "fourth"], ["", "router-key", "lab-key", "old-key"])
+
+
+@one_backend
+@pytest.mark.parametrize(
+    ("entry", "error"),
+    [
+        ("{reasoning_effort: hi}", r"\[1\]\.reasoning_effort: .*use one of none"),
+        ("{price: {input: 1, output: 2, cached: 1}}", r"\[1\]\.price: .*the keys are input, output"),
+    ],
+)
+async def test_a_mistake_in_a_fallback_names_its_file_its_place_and_the_choices(home, entry, error):
+    write(home / "config.yaml", f"model:\n  fallbacks:\n    - {{default: a}}\n    - {entry}\n")
+    with pytest.raises(ConfigError, match=rf"config\.yaml: model\.fallbacks{error}"):
+        async with Runtime(home):
+            pass

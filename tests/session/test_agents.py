@@ -111,3 +111,10 @@ async def test_an_agent_cannot_turn_memory_on(start, provider, home):
     async with start({"memory": {"memory_enabled": False}}, agents=agents) as runtime:
         await (await runtime.session(agent="nosy")).send("Hello")
     assert b"Prefers tea" not in provider.last.body and provider.last.tools == []
+
+
+async def test_an_agent_in_a_file_may_quote_a_switch_and_name_one_delegate_without_a_list(start, provider, home):
+    write(home / "config.yaml", 'agents:\n  desk: {memory: "no", delegates: research}\n  research: {}\n')
+    async with start() as runtime:
+        await (await runtime.session(agent="desk")).send("Hello")
+    assert provider.last.tools == ["research"]

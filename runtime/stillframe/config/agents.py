@@ -17,7 +17,7 @@ from stillframe_actors.values.roles import Role
 from stillframe_actors.values.settings import ModelSettings, Settings
 from stillframe_actors.values.text import clean
 
-from .layers import Layer
+from .layers import Layer, coerce
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # it is also the name of a tool
 _SERVED_MODELS = ("stillframe", "stillframe-bare", "hermes-agent")
@@ -35,6 +35,9 @@ class _Entry(Struct, forbid_unknown_fields=True):
     skills: bool = True
     mcp_servers: bool = True
     public: bool = False
+
+
+_KEYS = {field.name: field.type for field in msgspec.structs.fields(_Entry)}
 
 
 def name_problem(name: object) -> str | None:
@@ -88,12 +91,13 @@ def _entry(name: str, parts: list[Layer]) -> _Entry:
             raise ConfigError(f"{origin}: {problem}")
         if not isinstance(values, Mapping):
             raise ConfigError(f"{origin}: agents.{name} must hold `key: value` pairs")
-        merged = {key: value for key, value in {**merged, **values}.items() if value is not None}
+        merged |= {key: coerce(value, _KEYS.get(key)) for key, value in values.items()}
+        merged = {key: value for key, value in merged.items() if value is not None}
         try:
             entry = msgspec.convert(merged, _Entry)
         except msgspec.ValidationError as error:
             problem, _, where = str(error).replace("`", "").partition(" - at ")
-            keys = f"; the keys are {', '.join(_Entry.__struct_fields__)}" if "unknown field" in problem else ""
+            keys = f"; the keys are {', '.join(_KEYS)}" if "unknown field" in problem else ""
             raise ConfigError(f"{origin}: agents.{name}{where.partition('$')[2]}: {problem}{keys}") from None
     return entry
 

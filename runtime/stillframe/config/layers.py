@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.keep_alive import MAX_MINUTES, KeepAlive
+from stillframe_actors.values.rates import Price
 from stillframe_actors.values.settings import Loaded, Settings
 
 from . import fallbacks, hermes, providers, variables
@@ -50,7 +51,7 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
             if key not in known or (path == "sessions.retention_days" and hermes.keeps_sessions(layer.values)):
                 hermes.merge(theirs, section or key, {key: value} if section else value)
                 continue
-            target, value = merged.setdefault(section, {}) if section else merged, _coerce(value, known[key])
+            target, value = merged.setdefault(section, {}) if section else merged, coerce(value, known[key])
             if isinstance(value, dict) and isinstance(target.get(key), dict):
                 target[key] |= value
             elif value is None or value == "":
@@ -110,7 +111,7 @@ def _unknown(origin: str, section: str, key: str, known: list[str]) -> Notice:
     return Notice("config.yaml", f"{origin}: unknown key {prefix}{key}{hint}")
 
 
-def _coerce(value: object, wanted: object) -> object:
+def coerce(value: object, wanted: object) -> object:
     """Take what people plainly mean: a quoted "no", a model named 4, one folder where a list is expected."""
     if isinstance(value, str) and wanted in (bool, bool | None):
         return _BOOLEANS.get(value.strip().lower(), value)
@@ -133,13 +134,16 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
         orjson.dumps(settings.model.extra_body)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at ")
-        path = ".".join(re.findall(r"\.(\w+)", where))
-        section, _, key = path.partition(".")
-        if get_origin(wanted := _SECTIONS.get(section, {}).get(key)) is Literal:
+        path = where.strip("`$.").replace("[...]", "")
+        section, *keys = re.findall(r"[a-z_]\w*", path) or [""]
+        origin = origins.get(".".join([section, *keys[:1]]), "config")
+        if get_origin(wanted := _SECTIONS.get(section, {}).get(keys[-1] if keys else "")) is Literal:
             problem += f"; use one of {', '.join(filter(None, get_args(wanted)))}"
         elif wanted == KeepAlive:
             problem = f"use off, auto, or a number of minutes up to {MAX_MINUTES:,}"
-        raise ConfigError(f"{origins.get(path, 'config')}: {path}: {problem.replace('`', '')}") from None
+        elif "unknown field" in problem and keys[-1:] == ["price"]:
+            problem += f"; the keys are {', '.join(Price.__struct_fields__)}"
+        raise ConfigError(f"{origin}: {path}: {problem.replace('`', '')}") from None
     except orjson.JSONEncodeError as error:
         raise ConfigError(
             f"{origins.get('model.extra_body', 'config')}: model.extra_body is not JSON: {error}"
