@@ -79,6 +79,9 @@ BROKEN = {
     "before the arguments": (CHAT, chat(pay(""), finish="network_error")),
     "after a whole call": (CHAT, chat(pay(), finish="MALFORMED_FUNCTION_CALL")),
     "without a reason or arguments": (CHAT, chat(pay(""), finish=None)),
+    "an error without its wrapper": (CHAT, sse({"choices": [{"delta": pay()}]}, {"message": "Reset"}, "[DONE]")),
+    "an error as a detail": (CHAT, sse({"choices": [{"delta": {"content": "I h"}}]}, {"detail": "Reset"}, "[DONE]")),
+    "an upstream's error": (CHAT, chat(pay("")).replace(b'"stop"', b'"stop", "native_finish_reason": "network_error"')),
     "messages": (MESSAGES, messages(PAY_BLOCK, stop="upstream_lost")),
     "messages without a reason": (MESSAGES, messages(call_block("", "pay"), stop=None)),
     "a good ending after a bad one": (
@@ -144,6 +147,7 @@ async def test_a_refused_reply_runs_no_call(dialect, stream):
         (["Write ", "<think>this</think>"], "", "Write <think>this</think>"),
         (["<th", "ing>"], "", "<thing>"),
         (["<"], "", "<"),
+        ([[{"type": "text", "text": "<think>Sky.</think>Blue."}]], "Sky.", "Blue."),
     ],
 )
 async def test_a_think_tag_that_opens_a_reply_is_reasoning(pieces, reasoning, text):

@@ -50,6 +50,7 @@ class _Choice(Struct, gc=False):
     index: int | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # OpenRouter
     content_filter_results: Any = None  # Azure
     error: Any = None
 
@@ -90,6 +91,8 @@ class _Chunk(Struct, gc=False):
     timings: _Timings | None = None
     error: Any = None
     object: str | None = None
+    message: Any = None  # this and the next are an error's, where a gateway does not wrap it in `error`
+    detail: Any = None
 
 
 class _Call(Struct):
@@ -126,6 +129,8 @@ class ChatDecoder(Decoder):
             self._count(chunk)
         if chunk.error or chunk.object == "error" or (chunk.x_groq and chunk.x_groq.error):
             raise faults.from_stream(data)
+        if chunk.choices is None and not chunk.usage and (chunk.message or chunk.detail):
+            raise faults.from_stream(data)
         for choice in chunk.choices or ():
             if choice.error:
                 raise faults.from_stream(msgspec.json.encode({"error": choice.error}))
@@ -133,9 +138,11 @@ class ChatDecoder(Decoder):
                 if choice.delta:
                     self._extend(choice.delta)
                 if choice.finish_reason:
-                    self._end(choice.finish_reason, choice.content_filter_results)
+                    self._end(choice.finish_reason, choice.native_finish_reason, choice.content_filter_results)
 
-    def _end(self, reason: str, filters: object) -> None:
+    def _end(self, reason: str, native: object, filters: object) -> None:
+        if isinstance(native, str) and "error" in native.lower():  # OpenRouter reports some of those as `stop`
+            reason = native
         if (ending := ending_of(reason)) == "finished" and self._ending:  # a gateway may add a `stop` of its own
             return
         results = filters.items() if isinstance(filters, dict) else ()
@@ -180,7 +187,7 @@ class ChatDecoder(Decoder):
     def _extend_parts(self, parts: list[_Part]) -> None:
         for part in parts:
             if part.text:
-                self.on_text(part.text)
+                self._tags.feed(part.text, self)
             elif thinking := part.thinking:
                 self.on_reasoning(thinking if isinstance(thinking, str) else "".join(p.text or "" for p in thinking))
 
