@@ -121,7 +121,8 @@ class Chart:
 
 
 def draw(nested: bool = False):
-    return [Chart("Sales", PICTURE), Image(b"<svg/>", "image/svg+xml")] if nested else PICTURE
+    as_file = File(PICTURE.data, PICTURE.media_type, "chart.png")
+    return [Chart("Sales", PICTURE), Image(b"<svg/>", "image/svg+xml")] if nested else as_file
 
 
 @each_provider

@@ -61,6 +61,7 @@ PHOTO = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         (with_tool({"type": "object", "oneOf": [{}]}), "claude-opus-5-5", "other", "root"),
         (with_tool({"properties": {}}), "gpt-4o", "other", "root"),
         (with_tool({"type": "object", "properties": {"a": {"type": "array"}}}), "gpt-4o", "claude-opus-5-5", "items"),
+        (with_tool({"type": "object", "properties": {"$top": {}}}), "claude-opus-5-5", "gpt-4o", "Property keys"),
         ({"messages": [PHOTO]}, "deepseek-chat", "other", "image_url"),
         ({"messages": [user("Hi"), CALLED, RESULT, user("And?")]}, "mistral-large", "other", "after role"),
         (

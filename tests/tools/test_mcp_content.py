@@ -1,6 +1,7 @@
 """Schemas and results as careless MCP servers write them."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -81,3 +82,16 @@ async def test_text_and_structured_content_both_arrive_and_nothing_is_said_twice
         for texts, data, expected in cases:
             result = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
             assert await use(session, "mcp__x__echo", result=result) == expected
+
+
+@one_backend
+async def test_an_argument_whose_name_claude_refuses_has_another_only_for_the_model(start, provider, use):
+    schema = of(**{"$top": NUMBER, "_top": TEXT, "page[size]": NUMBER}) | {"required": ["$top"]}
+    async with start(serving(echo=schema)) as runtime:
+        session = await runtime.session()
+        await session.send("Hi")
+        offered = schema_of(provider.last, "mcp__x__echo")
+        top, _, size = names = list(offered["properties"])
+        sent = await use(session, "mcp__x__echo", **{top: "1", "_top": "a", size: 2})
+    assert all(re.fullmatch(r"[\w.-]+", name) for name in names) and offered["required"] == [top]
+    assert json.loads(sent) == {"$top": 1, "_top": "a", "page[size]": 2}

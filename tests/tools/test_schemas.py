@@ -6,15 +6,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NotRequired, TypedDict
 
 import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, PositiveInt, create_model
+from pydantic.dataclasses import dataclass as pydantic_dataclass
 
 from stillframe import Runtime
 from stillframe.testing import ScriptedModel
 from tests.providers.wire import one_backend
+from tests.support.provider import calls
 
 
 def schema_of(request, name):
@@ -62,6 +64,21 @@ class Node:
     children: list["Node"]
 
 
+@dataclass
+class Line:
+    count: PositiveInt
+
+
+@pydantic_dataclass
+class Box:
+    size: int = Field(gt=0, alias="Size")
+
+
+class Basket(TypedDict):
+    by: Card | Bank
+    count: NotRequired[PositiveInt]
+
+
 class Order(BaseModel):
     order_id: str = Field(alias="orderId")
 
@@ -88,6 +105,9 @@ def offered(schema, arguments):
         (Order | Person, {"orderId": "A"}, Order(orderId="A"), {"order_id": "A"}),
         (Annotated[int, Field(gt=0)], 1, 1, 0),
         (list[PositiveInt], [1], [1], [0]),
+        (list[Line] | None, [{"count": 1}], [Line(1)], [{"count": 0}]),
+        (Box, {"Size": 1}, Box(Size=1), {"Size": 0}),
+        (Basket, {"by": {"iban": "x"}}, {"by": Bank("x")}, {"by": {"iban": "x"}, "count": 0}),
         (
             tuple[Person, Server],
             [{"address": {"city": "a"}}, {"address": {"host": "b"}}],
@@ -147,7 +167,7 @@ async def test_descriptions_defaults_and_aliases_come_from_annotations(start, pr
 
 
 @one_backend
-async def test_a_value_in_the_wrong_form_is_read_only_where_its_meaning_is_plain(start, use):
+async def test_a_value_in_the_wrong_form_is_read_only_where_its_meaning_is_plain(start, provider, use):
     def take(ids: list[int] = (), pay: Payment | None = None, size: int = 7, day: date | None = None, text: str = "x"):
         return [ids, pay, size, day, text]
 
@@ -155,9 +175,12 @@ async def test_a_value_in_the_wrong_form_is_read_only_where_its_meaning_is_plain
         session = await runtime.session()
         given = {"ids": "[1, 2]", "pay": '{"by": {"iban": "x"}, "tags": "[\\"a\\"]"}', "text": "[3]"}
         assert await use(session, "take", **given) == '[[1,2],{"by":{"iban":"x"},"tags":["a"]},7,null,"[3]"]'
-        for blank in ("", None):
+        for blank in ("", "None", None):
             read = await use(session, "take", **dict.fromkeys(("ids", "pay", "size", "day"), blank), text="")
             assert read == '[[],null,7,null,""]'
+        provider.script(calls(("take", "null")))
+        await session.send("Go")
+        assert provider.last.messages[-1]["content"] == '[[],null,7,null,"x"]'
         for wrong in ({"ids": "1, 2"}, {"ids": "1"}, {"ids": [""]}, {"size": "many"}, {"unknown": ""}):
             assert (await use(session, "take", **wrong)).startswith("Invalid arguments")
 

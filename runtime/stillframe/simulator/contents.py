@@ -18,6 +18,7 @@ MANY_IMAGES_PIXELS = 2000  # the longest side that Claude takes in a request wit
 _PNG_START = re.compile(rb'"data":\s*"(iVBORw0KGgo[A-Za-z0-9+/]{21})')  # as far as the width and the height
 _IMAGE = re.compile(rb'"type":\s*"image"')
 _IMAGE_URL = re.compile(rb'"type":\s*"image_url"')
+_PROPERTY_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _MISTRAL = re.compile(r"(mi|mini|dev|magi|code)stral|mixtral|pixtral", re.IGNORECASE)
 _DEEPSEEK_THINKS = re.compile(r"deepseek-(reasoner|v\d)")
 
@@ -38,6 +39,9 @@ def check_schemas(model: str, tools: bytes) -> None:
             continue
         if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf"}:
             raise RefusalError(f"Invalid schema for {name!r}: its root must be an object, without alternatives")
+        names = schema["properties"] if not is_gpt and isinstance(schema.get("properties"), dict) else ()
+        if not all(map(_PROPERTY_KEY.fullmatch, names)):
+            raise RefusalError(f"{name!r}: Property keys should match pattern '^{_PROPERTY_KEY.pattern}$'")
         if is_gpt and any(each.get("type") == "array" and "items" not in each for each in _schemas(schema)):
             raise RefusalError(f"Invalid schema for {name!r}: array schema missing items")
 

@@ -16,6 +16,7 @@ _TYPES: dict[type, tuple[str, ...]] = {
     list: ("array",),
     dict: ("object",),
 }
+_BLANKS = ("", "null", "None")
 
 
 def coerce(value: Any, schema: Schema, root: Schema | None = None) -> Any:
@@ -23,7 +24,7 @@ def coerce(value: Any, schema: Schema, root: Schema | None = None) -> Any:
     root = root or schema
     if isinstance(value, str) and not matching(value, schema, root):
         with suppress(msgspec.DecodeError):
-            parsed = msgspec.json.decode(value.strip() or "null")
+            parsed = None if value.strip() in _BLANKS else msgspec.json.decode(value)
             value = parsed if matching(parsed, schema, root) else value
     match value, matching(value, schema, root):
         case list(), [{"items": dict(items)} as only] if "prefixItems" not in only:
@@ -41,7 +42,7 @@ def _coerce_object(value: dict[str, Any], schema: Schema, root: Schema) -> dict[
         optional = declared is not None and name not in schema.get("required", ())
         if not isinstance(inner, dict):
             coerced[name] = item
-        elif not (optional and item in (None, "", "null") and not matching(item, inner, root)):
+        elif not (optional and item in (None, *_BLANKS) and not matching(item, inner, root)):
             coerced[name] = coerce(item, inner, root)
     return coerced
 
@@ -63,7 +64,7 @@ def matching(value: Any, schema: Schema, root: Schema) -> list[Schema]:
 def _takes(schema: Schema, value: Any) -> bool:
     if "enum" in schema:
         return value in schema["enum"]
-    if value == "" and schema.get("format") in ("date", "time", "date-time", "duration", "uuid"):
+    if value in _BLANKS and schema.get("format") in ("date", "time", "date-time", "duration", "uuid"):
         return False
     stated = stated_types(schema)
     return not stated or any(name in stated for name in _TYPES[type(value)])

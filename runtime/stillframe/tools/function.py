@@ -87,6 +87,6 @@ class FunctionTool:
 
 def decode_arguments(decode: Callable[[str], Any], arguments: str) -> Any:
     try:
-        return decode(arguments.strip() or "{}")
+        return decode("{}" if arguments.strip() in ("", "null") else arguments)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"Invalid arguments: {error}. The call was not run.") from None

@@ -32,9 +32,11 @@ class Attachments:
         return f"[Image {len(self.images)}, attached.]"
 
     def take_from(self, plain: object) -> object:
-        """Replace each `Image` in a value that `to_builtins` has made, where it is a dict that still holds bytes."""
+        """Replace each image in a value that `to_builtins` has made, where it is a dict that still holds bytes."""
         match plain:
-            case {"data": bytes(data), "media_type": str(kind), **rest} if kind.startswith("image/") and not rest:
+            case {"data": bytes(data), "media_type": str(kind), **rest} if (
+                kind.startswith("image/") and rest.keys() <= {"name"}  # an `Image`, or a `File` that is one
+            ):
                 return self.add(Image(data, kind))
             case dict():
                 return {key: self.take_from(value) for key, value in plain.items()}

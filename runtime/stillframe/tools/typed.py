@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, Union
+from typing import Annotated, Any, NamedTuple, NotRequired, Required, TypedDict, Union
 
 import msgspec
 
@@ -51,25 +51,48 @@ def stand_in(schema: Schema, read: Callable[[Any], Any]) -> Any:
 
 def readable(hint: Any) -> Any:
     """Return a type that msgspec can decode, which gives the same values as `hint`."""
-    if has_pydantic_rules(hint):
+    if has_pydantic_rules(hint) or (_is_dataclass(hint) and _fields_have_rules(hint, set())):
         return pydantic_field(hint).hint
     try:
         msgspec.json.Decoder(hint)
     except TypeError:
-        origin, inner = typing.get_origin(hint), typing.get_args(hint)
-        if origin in (Union, UnionType):
-            union = _union([JsonType(member) for member in inner if member is not NoneType])
-            return union | None if NoneType in inner else union
-        if origin is Annotated:
-            return Annotated[readable(inner[0]), *inner[1:]]
-        if origin:
-            return origin[tuple(part if part is ... else readable(part) for part in inner)]
-        if hasattr(hint, "__value__"):  # of a `type` statement
-            return readable(hint.__value__)
-        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-            return _dataclass(hint)
-        raise
-    return hint
+        if (rebuilt := _from_readable_parts(hint)) is None:
+            raise
+        return rebuilt
+    return _from_readable_parts(hint) if _fields_have_rules(hint, set()) else hint
+
+
+def _from_readable_parts(hint: Any) -> Any:
+    """Make a type again, with each type inside it made readable. The result is None if it has none inside."""
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (Union, UnionType):
+        union = _union([JsonType(member) for member in inner if member is not NoneType])
+        return union | None if NoneType in inner else union
+    if origin is Annotated:
+        return Annotated[readable(inner[0]), *inner[1:]]
+    if origin:
+        return origin[tuple(part if part is ... else readable(part) for part in inner)]
+    if hasattr(hint, "__value__"):  # of a `type` statement
+        return readable(hint.__value__)
+    if typing.is_typeddict(hint):
+        return _typed_dict(hint)
+    return _dataclass(hint) if _is_dataclass(hint) else None
+
+
+def _is_dataclass(hint: Any) -> bool:
+    return isinstance(hint, type) and dataclasses.is_dataclass(hint)
+
+
+def _fields_have_rules(hint: Any, seen: set[type]) -> bool:
+    """Whether a dataclass or TypedDict anywhere in this type has a field with pydantic's rules."""
+    for kind in parts(hint):
+        if (_is_dataclass(kind) or typing.is_typeddict(kind)) and kind not in seen:
+            seen.add(kind)
+            defaults = [field.default for field in dataclasses.fields(kind)] if _is_dataclass(kind) else []
+            for inner in (*typing.get_type_hints(kind, include_extras=True).values(), *defaults):
+                if has_pydantic_rules(inner) or _fields_have_rules(inner, seen):
+                    return True
+    return False
 
 
 def parts(hint: Any) -> Iterator[Any]:
@@ -147,6 +170,20 @@ def _dataclass(kind: Any) -> Any:
     copy = JsonType(dataclasses.make_dataclass(kind.__name__, fields, kw_only=True))
     schema = {key: value for key, value in copy.schema.items() if key != "description"}
     return stand_in(schema, lambda value: kind(**vars(copy.decode(msgspec.json.encode(value)))))
+
+
+def _typed_dict(kind: Any) -> Any:
+    """Copy a TypedDict, with fields that are readable."""
+    fields = {}
+    for name, hint in typing.get_type_hints(kind, include_extras=True).items():
+        presence = typing.get_origin(hint)
+        if presence in (Required, NotRequired):
+            [hint] = typing.get_args(hint)
+        else:
+            presence = Required if name in kind.__required_keys__ else NotRequired
+        fields[name] = presence[readable(hint)]
+    make: Any = TypedDict
+    return make(kind.__name__, fields)
 
 
 def _schema_of(hint: Any) -> Schema:

@@ -12,9 +12,10 @@ from stillframe_actors.values.snapshot import ToolSpec
 from stillframe_actors.values.text import clean, digest, shorten
 
 from .. import former
+from ..coercion import coerce
 from ..schema import Schema, encode
 from .config import ServerConfig, notice
-from .mending import mend
+from .mending import mend, with_plain_names
 
 MAX_TOOLS = 1000
 DESCRIPTION_CHARS = 10_000
@@ -37,7 +38,12 @@ class Offer(Struct, frozen=True):
     former_spec: ToolSpec
     schema: Schema  # of `spec`
     remote_name: str
+    renamed: dict[str, str]  # the server's name for each argument that the model knows by another
     read_only: bool
+
+    def remote_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Put the model's arguments in the form that the server expects."""
+        return {self.renamed.get(name, name): value for name, value in coerce(arguments, self.schema).items()}
 
 
 def prefix(server: str) -> str:
@@ -59,7 +65,7 @@ def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer]
             continue
         name = start + _fit(tool.name, re.sub(r"[^a-zA-Z0-9_-]", "_", tool.name), _NAME_CHARS - len(start))
         try:
-            schema = mend(tool.schema)
+            schema, renamed = with_plain_names(mend(tool.schema))
             if len(parameters := clean(encode(schema))) > SCHEMA_CHARS:
                 raise ValueError(f"its schema is over {SCHEMA_CHARS:,} characters")
             before = clean(former.encode(tool.schema or {}))
@@ -70,7 +76,7 @@ def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer]
             problems.append(f"the description of {name} was cut to {DESCRIPTION_CHARS:,} characters")
         description = clean(shorten(tool.description, DESCRIPTION_CHARS, "this description")).strip()
         specs = ToolSpec(name, description, parameters), ToolSpec(name, description, before)
-        found[name] = Offer(*specs, schema, tool.name, tool.read_only)
+        found[name] = Offer(*specs, schema, tool.name, renamed, tool.read_only)
     return found, tuple(notice(config.name, problem) for problem in problems)
 
 

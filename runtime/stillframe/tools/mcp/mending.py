@@ -3,7 +3,10 @@
 A mended schema may allow more than the server does. The server still checks each call, and tells the model.
 """
 
+import re
 from typing import Any
+
+from stillframe_actors.values.text import clean, digest
 
 from ..schema import Schema, inline, map_children, portable, stated_types
 
@@ -17,16 +20,30 @@ _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), int),
 }
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "not", "enum", "const")
+_ARGUMENT_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")  # Claude refuses any other, such as `$filter`
 
 
 def mend(schema: object) -> Schema:
-    """Raises `ValueError` if the schema does not describe named arguments."""
+    """Return a schema that providers take. Raises `ValueError` if it does not describe named arguments."""
     if not isinstance(schema, dict | None):
         raise ValueError("its schema is not a JSON object")
     root = _flatten(inline(_well_formed(schema or {})))
     if "object" not in (stated_types(root) or ["object"]):
         raise ValueError(f"its arguments are of type {root['type']}, and must be an object")
     return portable(root | {"type": "object"})
+
+
+def with_plain_names(schema: Schema) -> tuple[Schema, dict[str, str]]:
+    """Rename the arguments whose names a provider would refuse. The second value maps them back."""
+    plain = {
+        name: f"{re.sub(r'[^a-zA-Z0-9_.-]', '_', name)[:57]}-{digest(clean(name))[:6]}"
+        for name in schema["properties"]
+        if not _ARGUMENT_NAME.fullmatch(name)
+    }
+    schema = schema | {"properties": {plain.get(name, name): inner for name, inner in schema["properties"].items()}}
+    if "required" in schema:
+        schema["required"] = [plain.get(name, name) for name in schema["required"]]
+    return schema, {new: old for old, new in plain.items()}
 
 
 def _well_formed(schema: Schema) -> Schema:

@@ -17,7 +17,6 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Settings
 from stillframe_actors.values.snapshot import Snapshot, ToolSpec
 
-from ..coercion import coerce
 from ..function import decode_arguments
 from . import listing
 from .config import ServerConfig, notice
@@ -115,7 +114,7 @@ class Server:
                     raise ToolError(f"The tool {name!r} is no longer available.")
                 offer = self._offers[name]
                 try:
-                    return await self._send(self.connection, offer.remote_name, coerce(arguments, offer.schema))
+                    return await self._send(self.connection, offer.remote_name, offer.remote_arguments(arguments))
                 except ConnectionRefusedError:  # it was not run, so it is safe to send again
                     continue
             raise ToolError(f"The MCP server {self._config.name!r} is unavailable. The call was not run.")
