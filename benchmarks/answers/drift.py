@@ -26,7 +26,6 @@ async def ask(replies, policy, change):
         others = [await patient.send(question) for question, _ in change.unrelated[:3]]
         later = await patient.send(change.question)
     require(bool(later.stale) == (policy != "rebuild"), f"under {policy}, the stale sources were {later.stale}")
-    before = others[-1].usage
     return {
         "policy": policy,
         "kind": change.kind,
@@ -37,6 +36,4 @@ async def ask(replies, policy, change):
             "later": change.is_right(later.text),
             "unrelated": mentions(others[0].text, change.unrelated[0][1]),
         },
-        "first_prompt_tokens": at_once.usage.input_tokens,
-        "later_message_tokens": later.usage.input_tokens - before.input_tokens - before.output_tokens,
     }
