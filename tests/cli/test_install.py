@@ -17,7 +17,7 @@ IMPORT_ALL = """
 import importlib, pkgutil, stillframe, stillframe_actors
 for package in (stillframe, stillframe_actors):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        if not any(part in module.name for part in (".server.", ".mcp.con", ".postgres", "__main__")):
+        if not any(part in module.name for part in ("stillframe.server", ".mcp.con", ".postgres", "__main__")):
             importlib.import_module(module.name)
 """
 
