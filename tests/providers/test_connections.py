@@ -9,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from stillframe import ProviderError, Runtime
+from stillframe_actors.provider.http.route import Route
+from tests.providers.test_faults import Backoffs
 from tests.support.provider import Fail, MockProvider
 
 
@@ -56,10 +58,25 @@ async def test_one_connection_serves_sessions_in_turn_even_after_a_refusal(start
     assert len(provider.requests) == 4 and len({request.port for request in provider.requests}) == 1
 
 
-async def test_a_reply_that_is_compressed_unasked_is_named(start, provider):
+async def test_a_compressed_reply_that_is_cut_short_is_retried(start, provider):
     provider.script(Fail(200, b"\x1f\x8b", {"content-encoding": "gzip"}))
-    async with start() as runtime:
-        session = await runtime.session()
-        with pytest.raises(ProviderError, match="compressed its reply"):
-            await session.send("one")
-        assert (await session.send("two")).text == "ok"
+    async with start(clock=Backoffs()) as runtime:
+        reply = await (await runtime.session()).send("one")
+    assert reply.text == "ok" and "compressed its reply" in reply.receipts[0].error
+
+
+async def test_a_proxy_that_refuses_a_tunnel_is_named_without_its_login(start, provider, monkeypatch):
+    """The mock, which knows no CONNECT, is the proxy."""
+    proxy = provider.url.removeprefix("http://").removesuffix("/v1")
+    monkeypatch.setenv("https_proxy", f"http://me:secret@{proxy}")
+    monkeypatch.setenv("no_proxy", "")
+    async with start({"model": {"base_url": "https://provider.localhost/v1"}}, clock=Backoffs()) as runtime:
+        with pytest.raises(ProviderError, match=f"through the proxy {proxy} failed: 501"):
+            await (await runtime.session()).send("Hello")
+
+
+@pytest.mark.parametrize(("listed", "host"), [("fd00::1", "[fd00::1]:8"), (".team.test", "a.team.test:8")])
+def test_no_proxy_may_name_a_host_without_its_port(monkeypatch, listed, host):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", listed)
+    assert Route(f"http://{host}").proxy is None and Route("http://other.test").proxy

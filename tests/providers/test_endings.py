@@ -217,3 +217,12 @@ async def test_a_wait_in_an_errors_body_is_obeyed_and_a_spent_allowance_is_not_r
         with pytest.raises(ProviderError):
             await send(runtime)
     assert len(provider.requests) == 3 and 13 <= clock.sleeps[0] <= 16.25 and 7.5 <= clock.sleeps[1] < 9.4
+
+
+@one_backend
+async def test_a_wait_of_minutes_in_an_errors_body_is_raised_at_once(start, provider):
+    provider.script(error(429, message="Please try again in 1m26.5s."))
+    async with start() as runtime:
+        with pytest.raises(ProviderError) as raised:
+            await send(runtime)
+    assert (raised.value.retry_after, len(provider.requests)) == (86.5, 1)

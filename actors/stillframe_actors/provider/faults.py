@@ -33,7 +33,9 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 # Gemini gives the wait in the error's details, and others only in its message.
-_WAIT = re.compile(r"retryDelay\W+([\d.]+)(s)|(?:retry|try again) (?:in|after) ([\d.]+) ?(ms|s|seconds?)\b", re.I)
+_WAIT = re.compile(
+    r"(?:retryDelay\W+|(?:retry|try again) (?:in|after) )(?:(\d+)m(?=\d))?([\d.]+) ?(ms|s|seconds?)\b", re.IGNORECASE
+)
 # An error inside a stream has no status of its own, so its type or code stands for one. The first match counts.
 _IMPLIED_STATUSES = (
     (re.compile(r"authentication|api_key", re.I), 401),
@@ -130,7 +132,10 @@ def _classify(message: str, fields: dict[str, Any], status: int | None) -> Provi
 def _stated_wait(evidence: str) -> float | None:
     """The longest wait that an error's body asks for, in seconds."""
     with suppress(ValueError):
-        waits = [float(m[1] or m[3]) * (0.001 if m[4] == "ms" else 1) for m in _WAIT.finditer(evidence)]
+        waits = [
+            float(minutes or 0) * 60 + float(number) * (0.001 if unit == "ms" else 1)
+            for minutes, number, unit in _WAIT.findall(evidence)
+        ]
         return max(waits, default=None)
     return None
 

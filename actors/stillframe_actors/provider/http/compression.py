@@ -31,4 +31,4 @@ async def decompressed(body: AsyncIterator[bytes], encoding: str, sender: str) -
             yield piece
             await checkpoint()
     if not unpacker.eof:
-        raise ProviderError(f"{problem}, and it ends too soon to be unpacked")
+        raise ProviderError(f"{problem}, and it ends too soon to be unpacked", retryable=True)

@@ -64,7 +64,7 @@ def _proxy_address(url: httpx.URL) -> str | None:
         loopback = ipaddress.ip_address(url.host).is_loopback
     except ValueError:
         loopback = url.host == "localhost"
-    if loopback or urllib.request.proxy_bypass(url.netloc.decode()):
+    if loopback or any(map(urllib.request.proxy_bypass, (url.netloc.decode(), url.host))):  # IPv6 has two forms
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")

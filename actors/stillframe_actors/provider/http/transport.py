@@ -80,10 +80,12 @@ class HttpTransport:
         return None
 
     def _explain(self, error: OSError) -> ProviderError:
+        route = self._route
+        way = f" through the proxy {route.proxy.url.netloc.decode()}" if route.proxy else ""
         if isinstance(error, UnreachableError):
-            problem = f"cannot reach {self._route.name} (model.base_url)"
+            problem = f"cannot reach {route.name} (model.base_url){way}"
         else:
-            problem = f"the connection to {self._route.name} failed"
+            problem = f"the connection to {route.name}{way} failed"
         cause: BaseException = error
         while not str(cause) and cause.__cause__:  # an error that only wraps another has no text
             cause = cause.__cause__
