@@ -8,7 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 from stillframe.cli import main
-from stillframe.config.providers import PRESETS
+from stillframe.config.presets import PRESETS
 from tests.cli.terminal import Terminal
 from tests.support.files import write
 

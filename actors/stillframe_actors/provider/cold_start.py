@@ -14,7 +14,7 @@ WORTH_WAITING_TOKENS = 1024  # where the provider's minimum is not known
 
 
 class ColdStart:
-    """Lifetimes follow the injected clock. The wait is in real time, so it ends even if that clock stands still."""
+    """Tracks which prefixes are cached. Lifetimes follow the injected clock, and waits follow real time."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -38,7 +38,7 @@ class ColdStart:
         return claimed
 
     def readable(self, snapshot: Snapshot, since: float) -> None:
-        """A reply has begun, to a request that started at `since`."""
+        """Note that the prefix is cached, now that a request that started at `since` has its first output."""
         for prefix in _prefixes(snapshot):
             self._warm_until[prefix] = since + cache_seconds(snapshot.model)
             self._warm_until.move_to_end(prefix)

@@ -91,7 +91,7 @@ def budget_problem(model: ModelSpec, tariff: "Tariff | None") -> str | None:
 
 
 def cost(info: Tariff, model: ModelSpec, usage: Usage, long_writes: int | None, at: float) -> float | None:
-    """In US dollars."""
+    """Calculate a request's cost in US dollars."""
     found = rates(info, model, usage, long_writes, at)
     return found.cost(usage) if found else None
 
@@ -120,7 +120,7 @@ def rates(info: Tariff, model: ModelSpec, usage: Usage, long_writes: int | None,
 
 
 def _at_size(price: Any, input_tokens: int) -> float:
-    """A tiered price applies to the whole request once its prompt passes the tier's start."""
+    """Choose a price's tier. One applies to the whole request once its prompt passes the tier's start."""
     if not hasattr(price, "tiers"):
         return float(price)
     return float(next((tier.price for tier in reversed(price.tiers) if input_tokens > tier.start), price.base))

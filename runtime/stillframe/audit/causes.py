@@ -71,7 +71,7 @@ def judge_next(earlier: Sent, prompt: Prompt, at: float, reads: Reads) -> Verdic
         return Verdict("no_markers", reusable, mends.no_markers(prompt), None, _path_at(prompt, marked), earlier)
     if old.lifetime is not None and at - earlier.at > old.lifetime:
         return Verdict("ttl_expired", reusable, mends.expired(old, at - earlier.at), earlier=earlier)
-    if old.upset != prompt.upset:
+    if old.invalidated != prompt.invalidated:
         return Verdict("evicted", reusable, mends.FIRST_IMAGE, earlier=earlier)
     if prompt.rules.cache != "blocks" and reads.predicted < reusable - NEGLIGIBLE_TOKENS:
         return Verdict("no_markers", reusable, mends.OUT_OF_REACH, None, _path_at(prompt, old.tokens), earlier)

@@ -66,7 +66,7 @@ class Prompt(Struct, frozen=True, kw_only=True, dict=True):
     tokens: int  # an estimate, as all counts here are
     marked: int | None  # tokens up to the last cache marker; None if this cache needs no markers
     lifetime: float | None
-    upset: frozenset[int]  # the tiers of Claude's cache that images and citations have changed
+    invalidated: frozenset[int]  # the tiers of Claude's cache that images and citations have changed
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -182,7 +182,7 @@ class Predictor:
             tokens=prefix.tokens,
             marked=marked,
             lifetime=lifetime_of(prefix, request, rules),
-            upset=prefix.upset,
+            invalidated=prefix.invalidated,
         )
         return prompt, bill
 

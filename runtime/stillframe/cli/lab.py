@@ -7,7 +7,7 @@ import anyio
 import click
 from rich.text import Text
 
-from ..config.providers import PRESETS
+from ..config.presets import PRESETS
 from ..lab import experiments
 from ..lab.findings import Experiment, Report, Step
 from .common import echo_json, json_option

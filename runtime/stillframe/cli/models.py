@@ -11,7 +11,7 @@ from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.settings import ModelSettings, Settings
 
 from ..config.loader import ConfigLoader, Overlay
-from ..config.providers import PRESETS
+from ..config.presets import PRESETS
 
 F = TypeVar("F", bound=Callable[..., Any])
 

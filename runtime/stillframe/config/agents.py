@@ -71,7 +71,7 @@ def with_agents(profile: Settings, layers: Sequence[Layer], overlaid: Callable[[
 
 
 def _given(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
-    """What each layer says of each agent. A null takes away what the layers before it said."""
+    """Collect what each layer says of each agent. A null takes away what the layers before it said."""
     given: dict[str, list[Layer]] = {}
     for origin, values in layers:
         section = values.get("agents") if isinstance(values, Mapping) else None

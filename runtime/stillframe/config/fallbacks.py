@@ -12,6 +12,7 @@ from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import ModelSettings
 
 from . import providers
+from .variables import needs_variable
 
 _KEYS = [name for name in ModelSettings.__struct_fields__ if name != "fallbacks"]
 
@@ -33,12 +34,11 @@ def tidy(model: dict[str, Any], origin: str) -> list[Notice]:
             hint = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(key, _KEYS, n=1))
             notices.append(Notice("config.yaml", f"{where}: unknown key {key}{hint}"))
         try:
-            unset = providers.VARIABLE.search(orjson.dumps(section).decode())
+            unset = needs_variable(orjson.dumps(section).decode())
         except orjson.JSONEncodeError as error:
             raise ConfigError(f"{where} is not JSON: {error}") from None
         if unset:
-            problem = f"needs {unset[1]}, which is set neither in .env nor in the environment"
-            notices.append(Notice("config.yaml", f"{where} is left out: it {problem}"))
+            notices.append(Notice("config.yaml", f"{where} is left out: it {unset}"))
         else:
             kept.append(section)
     if entries:

@@ -33,7 +33,7 @@ class Layer(NamedTuple):
 
 
 def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[str], in_process: bool) -> Settings:
-    """Later layers win, key by key. A null or empty value restores the default."""
+    """Merge layers into settings. Later ones win, key by key, and a null or empty value restores the default."""
     merged: dict[str, Any] = {}
     theirs: dict[str, Any] = {}  # the keys that only Hermes has
     origins: dict[str, str] = {}
@@ -88,7 +88,7 @@ def build(layers: Sequence[Layer], environment: Mapping[str, str], secrets: set[
 
 
 def _entries(layer: Layer) -> Iterator[tuple[str, str, object]]:
-    """Each section, key and value. The section of a top-level key is empty."""
+    """Yield each section, key and value. The section of a top-level key is empty."""
     if not isinstance(layer.values, Mapping | None):
         raise ConfigError(f"{layer.origin} must hold `key: value` pairs")
     for name, value in (layer.values or {}).items():

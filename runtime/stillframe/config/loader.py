@@ -42,7 +42,7 @@ class ConfigLoader:
         self._build = lru_cache(maxsize=1024)(self._parse)  # most profiles have no files of their own
 
     def load(self, folders: tuple[Path, ...], *overrides: Overlay | None) -> Settings:
-        """Blocks. A file that breaks after it was loaded once gives its last good text and a notice, never defaults."""
+        """Read a profile's settings. A file that has broken gives its last good text and a notice. It blocks."""
         paths = [folder / name for folder in folders for name in FILES]
         broken: dict[Path, Notice] = {}
         while True:
@@ -76,7 +76,7 @@ class ConfigLoader:
     def _parse(
         self, texts: tuple[tuple[Path, str], ...], overrides: tuple[Overlay | None, ...], own_file: Path | None = None
     ) -> Settings:
-        """`own_file` is the profile's config.yaml, if it has one besides the root's."""
+        """Make settings from the files' texts. `own_file` is the profile's config.yaml, if it has its own."""
         variables: dict[str, str] = {}
         layers = []
         for path, text in texts:
@@ -103,7 +103,7 @@ class ConfigLoader:
         self._parse((), (override,))
 
     def check_in(self, folders: tuple[Path, ...], override: Overlay) -> Settings:
-        """Like `check`, above these folders' files, so that their variables count. Blocks."""
+        """Check an overlay above these folders' files, so that their variables count. It blocks."""
         self.load(folders)
         paths = [folder / name for folder in folders for name in FILES]
         texts = tuple((path, self._last_good[path]) for path in paths if path in self._last_good)

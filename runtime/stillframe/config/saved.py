@@ -9,7 +9,7 @@ import msgspec
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.settings import Settings
 
-from .providers import VARIABLE
+from .variables import VARIABLE
 
 MAX_BYTES = 64 * 1024
 

@@ -1,13 +1,15 @@
 """Expanding `${NAME}` in settings, and deciding what fails when a variable is missing. No I/O."""
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.events import Notice
 
-from .providers import VARIABLE
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_UNSET = "is set neither in .env nor in the environment"
 
 # The defaults of these would store, remember or spend what the setting was there to prevent.
 _NO_DEFAULT = ("sessions.", "memory.", "budget.")
@@ -43,6 +45,12 @@ def expand(path: str, value: object, environment: Mapping[str, str], named: set[
     return VARIABLE.sub(lambda match: environment.get(match[1], match[0]), value).encode().decode()
 
 
+def needs_variable(text: str) -> str | None:
+    """Say which variable `expand` has left in this text, if any, in words that follow a setting's name."""
+    unset = VARIABLE.search(text)
+    return f"needs {unset[1]}, which {_UNSET}" if unset else None
+
+
 def take_out_missing(
     merged: dict[str, Any], origins: Mapping[str, str], environment: Mapping[str, str], named: Collection[str]
 ) -> Problems:
@@ -56,7 +64,7 @@ def take_out_missing(
         name = next((name for name in _names(values.get(key)) if name in missing), None)
         if name is None or path in _CHECKED_LATER:
             continue
-        state = "is empty" if name in environment else "is set neither in .env nor in the environment"
+        state = "is empty" if name in environment else _UNSET
         problem = f"{path} needs {name}, which {state}"
         if path == "sessions.store":
             store = f"{origin}: {problem}"

@@ -25,7 +25,7 @@ class ModelError(Exception):
 
 
 def locate(model: str) -> Path:
-    """A file that exists wins over a name on the hub."""
+    """Find a model's file, downloading it if need be. A file that exists wins over a name on the hub."""
     path, name = Path(os.path.expanduser(model)).absolute(), _HUB_NAME.fullmatch(model)
     if path.exists():
         return path
@@ -43,7 +43,7 @@ def locate(model: str) -> Path:
 
 
 def _from_hub(repo: str, file: str | None, quant: str) -> Path:
-    """What has been downloaded is used as it is, so a second start needs no network."""
+    """Fetch a model from Hugging Face. An earlier download is used as it is, so a second start needs no network."""
     import huggingface_hub as hub
 
     if not file and not (file := _with_quant(_downloaded(repo), quant)):
@@ -67,14 +67,14 @@ def _downloaded(repo: str) -> list[str]:
 
 
 def _with_quant(files: list[str], quant: str) -> str | None:
-    """An mmproj file is the vision half of a model."""
+    """Choose the file that has this quantisation. An mmproj file is only the vision half of a model."""
     wanted = re.compile(rf"(^|[-._/]){re.escape(quant)}\.gguf$", re.IGNORECASE)
     matches = [name for name in files if wanted.search(_SHARD.sub("", name)) and "mmproj" not in name]
     return min(matches, key=lambda name: (len(name), name), default=None)
 
 
 def _shards(file: str) -> list[str]:
-    """llama.cpp is given the first, and finds the others beside it."""
+    """List the parts of a split model. llama.cpp is given the first, and finds the others beside it."""
     if not (shard := _SHARD.search(file)):
         return [file]
     return [_SHARD.sub(f"-{number:05}-of-{shard[1]}", file) for number in range(1, int(shard[1]) + 1)]
@@ -111,7 +111,7 @@ def serve(path: Path, context: int, prefix: str) -> Any:
 
 
 def _end_with_parent() -> None:
-    """The pipe closes however the parent ends, `kill -9` included."""
+    """Exit when the pipe from the parent closes, which it does even after `kill -9`."""
     sys.stdin.buffer.read()
     os._exit(0)
 

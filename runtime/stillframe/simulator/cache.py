@@ -30,8 +30,8 @@ class Cache:
         match rules.cache:
             case "anthropic":
                 markers = _markers(prefix, request)
-                if prefix.upset:
-                    markers = tuple(_upset(marker, prefix.upset) for marker in markers)
+                if prefix.invalidated:
+                    markers = tuple(_invalidate(marker, prefix.invalidated) for marker in markers)
                 reach = [point for marker in markers for point in marker.reach]
                 return self._at_breakpoints(prefix, reach, [(m.reach[-1], m.ttl) for m in markers], rules, now)
             case "openai":
@@ -76,7 +76,7 @@ class Cache:
         return bill, partial(self._write, [(point, _SECONDS[ttl]) for point, ttl in writes], now)
 
     def _lifetime(self, point: Point, now: float) -> int:
-        """Zero if the entry is absent or has expired."""
+        """Return an entry's lifetime, or zero if it is absent or has expired."""
         used, lifetime = self._entries.get(point.key, (0, 0))
         return lifetime if now <= used + lifetime else 0
 
@@ -101,7 +101,7 @@ def lifetime_of(prefix: Prefix, request: Request, rules: Rules) -> float | None:
 
 
 def _markers(prefix: Prefix, request: Request) -> tuple[Marker, ...]:
-    """A top-level `cache_control` marks the last block."""
+    """List a request's markers. A top-level `cache_control` marks the last block."""
     markers = prefix.markers
     if not request.marker:
         return markers
@@ -112,14 +112,14 @@ def _markers(prefix: Prefix, request: Request) -> tuple[Marker, ...]:
     return markers
 
 
-def _upset(marker: Marker, tiers: frozenset[int]) -> Marker:
-    """An image or a citation anywhere in the prompt changes a whole tier and those after it, even behind itself."""
+def _invalidate(marker: Marker, tiers: frozenset[int]) -> Marker:
+    """Change a marker's keys for the tiers that an image or a citation has invalidated, and for those after them."""
     reach = [replace(at, key=at.key + bytes(sorted(tier for tier in tiers if tier <= at.tier))) for at in marker.reach]
     return Marker(marker.ttl, tuple(reach))
 
 
 def _openai_breakpoints(prefix: Prefix, request: Request) -> tuple[list[Point], list[Point]]:
-    """Where to look, and where to write."""
+    """List the points at which to look for an entry, and those at which to write one."""
     if not request.implicit or not prefix.implicit:
         return list(prefix.explicit), list(prefix.explicit[-4:])
     ends = [point for point in (prefix.opening, *prefix.points) if point and point.tokens < prefix.implicit.tokens]

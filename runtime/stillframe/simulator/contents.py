@@ -30,7 +30,7 @@ class _Message(Struct):
 
 @lru_cache(maxsize=64)
 def check_schemas(model: str, tools: bytes) -> None:
-    """Claude and GPT refuse a whole request over one tool's schema."""
+    """Refuse the tool schemas that Claude or GPT would. One bad schema fails the whole request."""
     is_gpt = gpt(model) is not None
     for tool in (msgspec.json.decode(tools) or ()) if is_gpt or claude(model) else ():
         fields = tool.get("function") or tool
@@ -56,7 +56,7 @@ def _schemas(schema: object) -> Iterator[dict[str, Any]]:
 
 
 def check_claudes_images(body: bytes) -> None:
-    """Only a PNG's size is read."""
+    """Refuse a large image among many, as Claude does. Only a PNG's size is read."""
     if b"iVBORw0KGgo" not in body or len(_IMAGE.findall(body)) <= MANY_IMAGES:
         return
     for start in map(base64.b64decode, _PNG_START.findall(body)):

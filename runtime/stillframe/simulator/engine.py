@@ -54,7 +54,7 @@ class Simulator:
     async def handle(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes, purpose: str = ""
     ) -> WireResponse:
-        """Header names are in lower case. The body of a response that is cut raises ProviderError."""
+        """Answer one request, whose header names are in lower case. A body that is cut raises ProviderError."""
         route = _route(path)
         try:
             self._authenticate(headers)
@@ -155,7 +155,7 @@ class Simulator:
             self._cache.keep(scan.extend(prefix, parts), rules, self._clock.now())
 
     async def _stream(self, chunks: list[bytes], seconds: float, fault: Fault | None) -> AsyncIterator[bytes]:
-        """Faults strike after the first chunk, which holds the first token and never the end."""
+        """Yield the chunks over `seconds`. A fault strikes after the first, which holds a token and never the end."""
         yield chunks[0]
         if fault == "cut":
             raise ProviderError("the simulator cut the connection", retryable=True)

@@ -158,7 +158,7 @@ class Messages:
         )
 
     def head(self, request: Request) -> Iterator[Part]:
-        """A setting invalidates what comes after it."""
+        """Yield the tools and the system prompt, with each setting before what it invalidates."""
         searches = []
         for definition in msgspec.json.decode(request.tools, type=list[_Block] | None) or ():
             known = msgspec.convert(definition, _Marked)
@@ -247,9 +247,9 @@ def _part(role: str, kind: str, block: _Block) -> Part:
         case "tool_result", "user":
             return _result(msgspec.convert(block, _Result))
         case "image", _:
-            return Part(role, "media", media(block), upsets=frozenset({MESSAGES}))
+            return Part(role, "media", media(block), invalidates=frozenset({MESSAGES}))
         case _ if block.get("citations") == {"enabled": True}:
-            return Part(role, "media", media(block), upsets=frozenset({SYSTEM}))
+            return Part(role, "media", media(block), invalidates=frozenset({SYSTEM}))
         case "" | "thinking" | "tool_use" | "tool_result", _:
             raise RefusalError(f"a block of type {kind!r} cannot be in a message with role {role!r}")
     return Part(role, "media", media(block))
@@ -265,7 +265,7 @@ def _result(result: _Result) -> Part:
         raise RefusalError("tool_result: all content must be type `text` if `is_error` is true")
     whole.text += "".join(part.text for part in inner)
     whole.marker = next((part.marker for part in inner if part.marker), None)
-    whole.upsets = whole.upsets.union(*(part.upsets for part in inner))
+    whole.invalidates = whole.invalidates.union(*(part.invalidates for part in inner))
     return whole
 
 

@@ -58,7 +58,7 @@ class OpenAIDialect:
 
 
 def tools(raw: Raw, nested: bool) -> Iterator[Part]:
-    """Chat Completions nests a function's name, and Responses does not."""
+    """Yield each tool. `nested` is for Chat Completions, which puts a function's name one level down."""
     for definition in msgspec.json.decode(raw, type=list[dict[str, Any]] | None) or ():
         known = msgspec.convert(definition, _Tool)
         name = (known.function or _Named()).name if nested else known.name
@@ -76,7 +76,7 @@ def content_parts(role: str, content: Content) -> Iterator[Part]:
         if known.type in ("file", "input_file"):
             _check_file(msgspec.convert(item.get("file", item), _File))
         if known.type == "image_url":
-            part.upsets = frozenset({MESSAGES})
+            part.invalidates = frozenset({MESSAGES})
         yield part
 
 

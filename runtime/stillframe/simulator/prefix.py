@@ -57,7 +57,7 @@ class Prefix(Struct):
 
     points: tuple[Point, ...] = ()  # those within look-back
     markers: tuple[Marker, ...] = ()  # Anthropic's
-    upset: frozenset[int] = frozenset()  # the tiers that images and citations have changed
+    invalidated: frozenset[int] = frozenset()  # the tiers that images and citations have changed
     explicit: tuple[Point, ...] = ()  # OpenAI's breakpoints, of three sorts
     opening: Point | None = None
     implicit: Point | None = None
@@ -67,7 +67,7 @@ class Prefix(Struct):
     remainder: bytes = b""  # too little to fill a block
 
     def block_keys(self) -> list[int]:
-        """Last block first."""
+        """List the keys of the prompt's full blocks, last first."""
         keys: list[int] = []
         link = self.blocks
         while link:
@@ -88,8 +88,8 @@ class Scan:
             if part.kind == "setting":
                 prefix.key = sha256(prefix.key + part.text.encode()).digest()
             elif part.kind != "thinking" or self._admit_thinking(prefix, part):
-                self._place(prefix, part)
-                self._pair(prefix, part)
+                self._check_role_order(prefix, part)
+                self._match_calls(prefix, part)
                 self._append(prefix, part)
         if self._rules.cache == "openai" and prefix.tokens > before.tokens:
             _end_message(prefix)
@@ -107,14 +107,14 @@ class Scan:
             prefix.signature = part.ref
         return True
 
-    def _place(self, prefix: Prefix, part: Part) -> None:
+    def _check_role_order(self, prefix: Prefix, part: Part) -> None:
         if part.role == "operator" and not takes_system_messages(self._request.model):
             raise RefusalError(f"messages: {self._request.model} takes no role 'system'; use the `system` parameter")
         early = part.role == "operator" and prefix.role not in ("user", "operator")
         if early or (prefix.role, part.role) == ("operator", "user"):
             raise RefusalError("messages: role 'system' must follow a user turn, and be last or precede an assistant's")
 
-    def _pair(self, prefix: Prefix, part: Part) -> None:
+    def _match_calls(self, prefix: Prefix, part: Part) -> None:
         if part.kind == "result":
             if part.ref not in prefix.open_calls:
                 raise RefusalError(self._dialect.orphan.format(part.ref))
@@ -187,8 +187,8 @@ def _add_position(prefix: Prefix, part: Part) -> None:
     position, tier = last.position + (not parallel), max(last.tier, _TIERS.get(part.role, MESSAGES))
     within_reach = [point for point in prefix.points if point.position > position - LOOK_BACK]
     prefix.points = (*within_reach, Point(prefix.key, prefix.tokens, position, tier))
-    if part.upsets:
-        prefix.upset |= part.upsets
+    if part.invalidates:
+        prefix.invalidated |= part.invalidates
 
 
 def _end_message(prefix: Prefix) -> None:
@@ -210,11 +210,13 @@ def _fill_blocks(prefix: Prefix, data: bytes, size: int) -> None:
 
 
 class Reader:
+    """Reads prompts, and remembers the state after their latest messages."""
+
     def __init__(self, memo_bytes: int = MEMO_BYTES) -> None:
         self._known: Recent[Prefix] = Recent(memo_bytes)
 
     def read(self, dialect: Dialect, request: Request, rules: Rules) -> tuple[Prefix, list[Part]]:
-        """The whole prompt, and the parts of its last message, system messages aside."""
+        """Read the whole prompt, and the parts of its last message, system messages aside."""
         scan, messages, scope = Scan(dialect, request, rules), request.messages, cache_scope(request, rules)
         head = (dialect.name, scope, request.settings, request.drop_stale_thinking)
         hashes = (hash((head, bytes(request.tools), bytes(request.system))), *map(hash, map(bytes, messages)))
@@ -239,7 +241,7 @@ class Reader:
         return prefix, parts
 
     def _longest_known(self, hashes: tuple[int, ...]) -> tuple[int, Prefix | None]:
-        """Never the whole prompt: the last message is read for its text in any case."""
+        """Find the longest prefix that has been read before. The last message is always read again, for its text."""
         most = len(hashes) - 2
         for count in (*range(most, max(most - _PROBED, 1), -1), min(most, 1), 0):
             if prefix := self._known.get(hash(hashes[: count + 1])):
@@ -248,7 +250,7 @@ class Reader:
 
 
 def cache_scope(request: Request, rules: Rules) -> str:
-    """Requests share a cache only if this is the same."""
+    """Name the cache that a request uses. Requests share entries only if this is the same."""
     if not rules.hosted_by_openai:
         return request.model
     return repr((request.model, request.settings, request.cache_key if rules.cache == "openai" else None))

@@ -23,7 +23,7 @@ _log = logging.getLogger("stillframe")
 
 @asynccontextmanager
 async def serve(simulator: Simulator, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
-    """Gives the server's address, without `/v1`. What the block raises leaves it as it is."""
+    """Serve a simulator, and give its address without `/v1`. An error in the block is raised unwrapped."""
     ipv6 = ":" in host
     try:
         listening = socket.create_server((host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET, backlog=4096)
@@ -86,7 +86,7 @@ async def _respond(stream: SocketStream, connection: h11.Connection, simulator: 
 
 
 async def _receive(stream: SocketStream, connection: h11.Connection) -> tuple[h11.Request, bytes]:
-    """An oversized body is read to its end but not kept, so that its sender gets to see the refusal."""
+    """Read one request. An oversized body is read to its end but not kept, so that its sender sees the refusal."""
     request: h11.Request | None = None
     body = bytearray()
     while True:

@@ -17,7 +17,7 @@ def is_genuine(signature: str, thinking: str) -> bool:
 
 
 def check(signature: str, thinking: str, binding: bytes | None, previous: str) -> None:
-    """`binding` is None for a model that does not look at the prefix."""
+    """Refuse thinking that was edited or moved. `binding` is None for a model that does not look at the prefix."""
     if not is_genuine(signature, thinking):
         raise RefusalError("Invalid `signature` in `thinking` block")
     if binding is None:

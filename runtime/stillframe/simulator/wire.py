@@ -36,11 +36,11 @@ class Part(Struct, gc=False):
     unordered: str = ""  # the text with its keys sorted, where it is JSON
     marker: str | None = None  # the TTL of a `cache_control`
     explicit: bool = False  # it has a `prompt_cache_breakpoint`
-    upsets: frozenset[int] = frozenset()  # tiers of Claude's cache that differ once the prompt holds this
+    invalidates: frozenset[int] = frozenset()  # tiers of Claude's cache that differ once the prompt holds this
 
 
 class Request(Struct, kw_only=True):
-    """History stays undecoded, since most of it has been read before."""
+    """A request in any dialect. Its history stays undecoded, since most of it has been read before."""
 
     model: str
     tools: Raw
@@ -67,6 +67,8 @@ class Request(Struct, kw_only=True):
 
 
 class Bill(Struct, gc=False):
+    """The tokens that a request is billed for."""
+
     input: int  # the whole prompt
     read: int = 0
     written: int = 0
@@ -90,7 +92,7 @@ class Reply(Struct):
 
 
 class Dialect(Protocol):
-    """Reading raises RefusalError, or msgspec's errors for a wrong shape."""
+    """Reads requests and writes replies. Reading raises RefusalError, or msgspec's errors for a wrong shape."""
 
     name: str
     overloaded: int  # the status

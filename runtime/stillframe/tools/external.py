@@ -32,7 +32,7 @@ class ExternalTool:
 
 
 def as_tool(tool: ExternalTool) -> External:
-    """The form in which the actors know an external tool. Raises UsageError if it cannot be sent to a model."""
+    """Convert an external tool for the actors. Raises UsageError if it cannot be sent to a model."""
     if not isinstance(tool.name, str) or not TOOL_NAME.fullmatch(tool.name):
         raise UsageError(f"an external tool's name has up to 64 ASCII letters, digits, _ or -, unlike {tool.name!r}")
     if not isinstance(tool.description, str):

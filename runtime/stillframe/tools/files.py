@@ -129,7 +129,7 @@ def _read(real: Path, path: str) -> str:
 
 
 def _write(real: Path, path: str, text: str) -> int:
-    """Through a rename, so that a full disk or a crash leaves the old file whole."""
+    """Write a file through a rename, so that a full disk or a crash leaves the old one whole."""
     data = text.encode()
     _check_size(len(data), path)
     mode = stat.S_IMODE(real.stat().st_mode) if real.exists() else None
@@ -155,7 +155,7 @@ def _check_size(size: int, path: str) -> None:
         raise ToolError(f"{path} is, or would be, larger than the limit of {MAX_FILE_BYTES // 2**20} MiB.")
 
 
-def _with_line_ends_of(model: str, text: str) -> str:
-    if "\n" not in model:
+def _with_line_ends_of(sample: str, text: str) -> str:
+    if "\n" not in sample:
         return text
-    return _LINE_END.sub("\r\n" if model.count("\r\n") * 2 > model.count("\n") else "\n", text)
+    return _LINE_END.sub("\r\n" if sample.count("\r\n") * 2 > sample.count("\n") else "\n", text)

@@ -28,7 +28,7 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class FunctionTool:
-    """A `ToolContext` parameter, or an `Invocation` for built-in tools, is filled in and left out of the schema."""
+    """Runs a function for the model. A `ToolContext` or `Invocation` parameter is filled in, not described."""
 
     def __init__(
         self,

@@ -46,7 +46,7 @@ class Attachments:
 
 
 def to_output(result: object) -> ToolOutput:
-    """A string stays as it is, and anything else becomes JSON. Images are taken out, wherever in it they are."""
+    """Convert a result. A string stays as it is, anything else becomes JSON, and images are taken out of it."""
     if isinstance(result, ToolOutput):
         return result
     if isinstance(result, str):

@@ -38,7 +38,7 @@ class Walk:
         self.timed_out = False
 
     def __iter__(self) -> Iterator[tuple[str, Path]]:
-        """Each file's name within the workspace, and its real path."""
+        """Yield each file's name within the workspace, and its real path."""
         waiting = [self._start]
         while waiting and self.has_time():
             path = waiting.pop()
@@ -61,7 +61,7 @@ class Walk:
 
 
 def _matcher(glob: str) -> Callable[[str], bool]:
-    """A glob may describe the whole name or its last parts, and `**/` may stand for no folder at all."""
+    """Make a test of a file's name. A glob may describe only its last parts, and `**/` may stand for no folder."""
     choices = [piece.split(",") if n % 2 else [piece] for n, piece in enumerate(_BRACES.split(glob or "*"))]
     if math.prod(map(len, choices)) > GLOB_CHOICES:
         raise ToolError(f"The braces in a glob can make at most {GLOB_CHOICES} choices.")
@@ -99,7 +99,7 @@ def lines(walk: Walk, pattern: str, max_bytes: int) -> Iterator[str]:
 
 
 def _searchable(walk: Walk, real: Path, max_bytes: int) -> bytes:
-    """The file with LF after every line, or nothing if it is left out."""
+    """Read a file with LF after every line. One that is left out gives nothing."""
     try:
         if real.stat().st_size > max_bytes:
             reason = "too large"

@@ -82,7 +82,7 @@ class Signature:
 
 
 def _hint(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    """One at a time, since the types of the result and of `deps` may be imported only for type checkers."""
+    """Resolve one parameter's annotation. Those of the result and of `deps` may exist only for type checkers."""
     written = parameter.annotation
     if written is parameter.empty:
         return Any
@@ -109,7 +109,7 @@ def _field(name: str, hint: Any, default: object) -> tuple[Any, ...]:
 
 
 def _without_null(schema: Schema) -> Schema:
-    """For `X | None = None`, leaving the argument out says the same as null, and every prompt is shorter."""
+    """Describe `X | None = None` as an optional `X`, which says the same in a shorter prompt."""
     kinds = [kind for kind in schema.get("anyOf", ()) if kind != {"type": "null"}]
     if len(kinds) != 1 or schema.get("default", ...) is not None:
         return schema

@@ -21,7 +21,7 @@ from stillframe_actors.ports.tools import Invocation, ToolOutput
 from stillframe_actors.values.errors import ToolError
 from stillframe_actors.values.settings import Settings
 
-from ..config.providers import PRESETS
+from ..config.presets import PRESETS
 from .deny import denied_by
 from .function import CANCEL_GRACE_SECONDS
 from .workspace import Workspaces
@@ -89,6 +89,7 @@ class Terminal:
 
 
 def without_secrets(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """Return the environment without the variables that may hold a key or a database's address."""
     named = {*settings.loaded.variables, *(preset.key_variable for preset in PRESETS.values())}
     models = (settings.model, *settings.model.fallbacks)
     values = {value for model in models for value in (model.api_key, *model.extra_headers.values())} - {""}
@@ -130,7 +131,7 @@ def _pipe(process: subprocess.Popen[bytes]) -> int:
 
 
 async def _follow(process: subprocess.Popen[bytes], output: _Output) -> None:
-    """Until the shell exits. A background job may hold the pipe open for longer."""
+    """Read the output until the shell exits. A background job may hold the pipe open for longer."""
     pipe = _pipe(process)
     while process.poll() is None and output.read(pipe):
         with anyio.move_on_after(_POLL_SECONDS):

@@ -26,7 +26,7 @@ class JsonType:
         self.schema = _schema_of(hint)
 
     def decode(self, text: str | bytes) -> Any:
-        """Raises `msgspec.DecodeError` with the cause, or `RecursionError`."""
+        """Read a value from JSON. Raises `msgspec.DecodeError` with the cause, or `RecursionError`."""
         try:
             return self._decoder.decode(text)
         except msgspec.ValidationError:
@@ -136,7 +136,7 @@ def pydantic_field(hint: Any, default: object = ...) -> PydanticField:
 
 
 def _union(members: list[JsonType]) -> Any:
-    """Without tags to go by, a value becomes the member that takes it and knows most of its keys."""
+    """Make a union without tags, whose value becomes the member that takes it and knows most of its keys."""
 
     def closeness(member: JsonType, value: Any) -> int:
         keys = value.keys() if isinstance(value, dict) else set()
@@ -187,7 +187,7 @@ def _typed_dict(kind: Any) -> Any:
 
 
 def _schema_of(hint: Any) -> Schema:
-    """Each foreign schema gets a place of its own, so that two types with one name stay apart."""
+    """Describe a type. Each foreign schema gets a place of its own, so that two types with one name stay apart."""
     foreign: Schema = {}
 
     def refer(kind: Any) -> Schema:

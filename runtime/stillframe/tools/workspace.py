@@ -37,7 +37,7 @@ class _Links:
 
 
 class Workspaces:
-    """Links can change between calls. The root's and the caller's are read for each; other profiles' may lag."""
+    """Gives each call its workspace. The root's and the caller's links are read each time; other profiles' may lag."""
 
     def __init__(self, home: Path | None) -> None:
         self._home = home
@@ -75,7 +75,7 @@ class Workspace:
         self.root, self._closed, self._passable = root, closed, passable
 
     def resolve(self, path: str) -> Path:
-        """The real location of a path that the model gave."""
+        """Find the real location of a path that the model gave. Raises ToolError if that is off limits."""
         try:
             real = _real(self.root / os.path.expanduser(path))
         except ValueError:
@@ -123,5 +123,5 @@ def _real(path: Path) -> Path:
 
 
 def _comparable(path: Path) -> str:
-    """Case is dropped because some file systems ignore it."""
+    """Write a path without case, since some file systems ignore it."""
     return str(path).casefold()

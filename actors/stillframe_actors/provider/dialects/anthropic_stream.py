@@ -136,7 +136,7 @@ class MessagesDecoder(Decoder):
                     block.fields[name] = value
 
     def _count(self, usage: _Usage | None) -> None:
-        """Figures are cumulative, so a later one replaces an earlier one."""
+        """Take in usage. The figures are cumulative, so a later one replaces an earlier one."""
         counts = self._counts
         for name in _Usage.__struct_fields__ if usage else ():
             given = getattr(usage, name)
@@ -186,7 +186,7 @@ def _call(block: _Block) -> ToolCall:
 
 
 def _unfinished(fields: Json) -> bool:
-    """Thinking without its signature, or a server's tool call without its result, would be refused later."""
+    """Whether a block would be refused later: thinking without its signature, or a server's call without a result."""
     return "input" in fields or (fields.get("type") == "thinking" and not fields.get("signature"))
 
 

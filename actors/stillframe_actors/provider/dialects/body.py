@@ -45,7 +45,7 @@ def open_body(model: ModelSpec, fields: Json, tools: list[Json], tail: Json) -> 
 
 
 def encoded(prompt: Prompt, kept: list[bytes], encode: Callable[[StoredMessage], bytes]) -> list[bytes]:
-    """One item for each message of the prompt. Committed messages are encoded once, and added to `kept`."""
+    """Encode each message of the prompt. Committed messages are encoded once, and added to `kept`."""
     for message in prompt.context.messages[len(kept) : prompt.length]:
         kept.append(bytes(memoryview(encode(message))))  # a copy, since orjson's own bytes take 4 KiB at least
     return kept[: prompt.length] + [encode(message) for message in prompt.extra]
@@ -56,7 +56,7 @@ def describe(tool: ToolSpec, schema_key: str = "parameters") -> Json:
 
 
 def user_text(message: UserMessage) -> str:
-    """Never blank unless there is an image or a PDF, because providers refuse an empty message."""
+    """Return a user's text, or a placeholder if the message would be empty, which providers refuse."""
     text = message.sent_text
     return text if text.strip() else "" if message.images or message.pdfs else "[empty message]"
 
@@ -75,7 +75,7 @@ def file_fields(file: File) -> Json:
 
 
 def arguments(call: ToolCall) -> str:
-    """Servers parse past arguments, and would refuse the whole request over broken ones."""
+    """Return a call's arguments, or `{}` for broken ones, over which servers would refuse the whole request."""
     try:
         return call.arguments if isinstance(orjson.loads(call.arguments), dict) else "{}"
     except orjson.JSONDecodeError:
@@ -83,12 +83,12 @@ def arguments(call: ToolCall) -> str:
 
 
 def plain_id(call_id: str, limit: int = 64) -> str:
-    """An ID that another provider gave may be one that this provider refuses."""
+    """Return a call ID that any provider takes. One that another provider gave may be refused as it is."""
     return call_id if 0 < len(call_id) <= limit and not _NOT_PLAIN.search(call_id) else f"call_{digest(call_id)}"
 
 
 def plain_name(call: ToolCall) -> str:
-    """Models make up names such as `browser.open`, and providers would then refuse every later request."""
+    """Return a tool name that providers take. Models make up names such as `browser.open`."""
     return _NOT_PLAIN.sub("_", call.name)[:64] or "_"
 
 

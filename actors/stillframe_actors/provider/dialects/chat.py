@@ -97,7 +97,7 @@ def _message(model: ModelSpec, message: StoredMessage) -> bytes:
 
 
 def _results(model: ModelSpec, message: ToolResults) -> list[Json]:
-    """A tool message holds only text, so the results' images follow in a user message, each under its call's ID."""
+    """Encode tool results. A tool message holds only text, so their images follow in a user message."""
     items: list[Json] = []
     shown: list[Json] = []
     for result in message.results:
@@ -115,14 +115,14 @@ def _image(image: Image) -> Json:
 
 
 def _content(model: ModelSpec, text: str, media: list[Json]) -> str | list[Json]:
-    """Only a part can carry a marker, and a message must keep its shape once the marker has moved on."""
+    """Make a message's content. Only a part can carry a marker, so it is parts wherever one may come to be."""
     if not media and not _takes_cache_control(model):
         return text
     return [*media, {"type": "text", "text": text}] if text else media
 
 
 def _id(model: ModelSpec, call_id: str) -> str:
-    """Open models' templates may read meaning into their own IDs, so those stay as they are."""
+    """Return the ID to send for a call. Open models' templates may read meaning into their own, so those stay."""
     return body.plain_id(call_id, 40) if model.claude or model.gpt else call_id
 
 

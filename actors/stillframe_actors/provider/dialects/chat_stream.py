@@ -215,7 +215,7 @@ class ChatDecoder(Decoder):
         return (call_id or last.id) == last.id
 
     def _extend_details(self, detail: Json) -> None:
-        """A block's text comes in pieces and its signature last. It must go back whole."""
+        """Join OpenRouter's pieces of reasoning into the whole blocks that must go back. A signature ends a block."""
         self.outputs += 1
         last = self._details[-1] if self._details else {}
         field = "summary" if detail.get("type") == "reasoning.summary" else "text"

@@ -19,7 +19,7 @@ def encode(prompt: Prompt, kept: list[bytes]) -> bytes:
 
 
 def _head(snapshot: Snapshot) -> bytes:
-    """The system prompt is a message, since `instructions` cannot carry a breakpoint."""
+    """Encode all before the history. The system prompt is a message, since `instructions` takes no breakpoint."""
     model = snapshot.model
     system: Json = {"role": "system", "content": "\n\n".join(snapshot.tiers)}
     if markers.takes_breakpoints(model):

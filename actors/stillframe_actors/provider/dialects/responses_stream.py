@@ -172,7 +172,7 @@ def _pick(fields: Json, *names: str) -> Json:
 
 
 def _replayable(parts: list[Part]) -> list[Part]:
-    """OpenAI refuses reasoning without the item that followed it, and an item's ID without its reasoning."""
+    """Drop what OpenAI would refuse later: reasoning without its next item, and an ID without its reasoning."""
     while parts and parts[-1].fields.get("type") == "reasoning":
         parts.pop()
     if all(part.kind != "item" for part in parts):

@@ -6,7 +6,7 @@ from typing import Any
 
 from stillframe_actors.values.events import Notice
 
-from ..providers import PRESETS
+from ..presets import PRESETS
 from .keys import look_up
 
 # Our name for each field of a provider's entry, and the names that Hermes takes for it.

@@ -12,7 +12,7 @@ from msgspec import Struct
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Seconds
 
-from ...config.providers import VARIABLE
+from ...config.variables import VARIABLE
 
 MAX_SERVERS = 32
 
@@ -45,7 +45,7 @@ class _Entry(Struct):
 
 
 class ServerConfig(Struct, frozen=True):
-    """Profiles whose entries are equal share one connection."""
+    """One server's checked entry. Profiles whose entries are equal share one connection."""
 
     name: str
     command: tuple[str, ...]
@@ -119,7 +119,7 @@ def _word(key: str, value: object) -> str:
 
 
 def _header(key: str, value: object) -> str:
-    """Checked here, because the HTTP library's own complaint would quote the value."""
+    """Check a header's value, since the HTTP library's own complaint would quote it."""
     text = _word(f"headers.{key}", value).strip()
     if not (text.isascii() and text.isprintable()):
         raise ValueError(f"headers.{key} must be one line of ASCII")
@@ -144,12 +144,12 @@ def _without_nulls(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unknown_keys(values: Mapping[str, Any]) -> Iterator[str]:
-    yield from _strangers("", values, (*_Entry.__struct_fields__, "enabled"))
+    yield from _unknown_among("", values, (*_Entry.__struct_fields__, "enabled"))
     if isinstance(tools := values.get("tools"), dict):
-        yield from _strangers("tools.", tools, _Filter.__struct_fields__)
+        yield from _unknown_among("tools.", tools, _Filter.__struct_fields__)
 
 
-def _strangers(prefix: str, keys: Collection[str], known: tuple[str, ...]) -> Iterator[str]:
+def _unknown_among(prefix: str, keys: Collection[str], known: tuple[str, ...]) -> Iterator[str]:
     for key in keys:
         if key not in (*known, *_IGNORED):
             nearest = difflib.get_close_matches(str(key), known, n=1)

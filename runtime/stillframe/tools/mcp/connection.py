@@ -89,7 +89,7 @@ class Connection:
         return list(map(_listed, tools))
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
-        """ConnectionRefusedError means that the call was certainly not run."""
+        """Call a tool. ConnectionRefusedError means that it was certainly not run."""
         if self._client is None:
             raise ConnectionRefusedError
         try:
@@ -133,7 +133,7 @@ class Connection:
                 tasks.cancel_scope.cancel()
 
     async def _relay(self, source: AsyncIterable[Any], sink: ObjectSendStream[Any]) -> None:
-        """The client tells of a dead process only by failing a call, whose outcome would then count as unknown."""
+        """Pass on the process's messages, and note its end. The client would tell of that only by failing a call."""
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async with sink:
                 async for message in source:
@@ -142,7 +142,7 @@ class Connection:
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:
-        """A pipe to the log, which keeps a server's output off the terminal."""
+        """Open a pipe to the log, which keeps a server's output off the terminal."""
 
         async def follow() -> None:
             while True:

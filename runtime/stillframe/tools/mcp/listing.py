@@ -47,12 +47,12 @@ class Offer(Struct, frozen=True):
 
 
 def prefix(server: str) -> str:
-    """No server's prefix starts another's, so a frozen tool's name says whose it is."""
+    """Make the start of a server's tool names. No prefix starts another, so a frozen tool's name says whose it is."""
     return f"mcp__{_fit(server, re.sub(r'[^a-zA-Z0-9-]+', '_', server).strip('_'), 24)}__"
 
 
 def offers(config: ServerConfig, listed: list[Listed]) -> tuple[dict[str, Offer], tuple[Notice, ...]]:
-    """By the name that the model sees, in an order that does not depend on the server's."""
+    """Choose and mend the tools to offer, by the name that the model sees and in an order of our own."""
     found, start = {}, prefix(config.name)
     problems = [
         f"tools.{key} names {pattern!r}, but there is no such tool"
@@ -85,5 +85,5 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def _fit(name: str, safe: str, room: int) -> str:
-    """A name that had to change gets a digest, which keeps it apart from others that changed alike."""
+    """Fit a name into `room`. One that has to change gets a digest, to keep it apart from others that changed alike."""
     return name if safe == name and len(name) <= room else f"{safe[: room - 7]}-{digest(clean(name))[:6]}"

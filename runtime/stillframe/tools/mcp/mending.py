@@ -67,7 +67,7 @@ def _well_formed(schema: Schema) -> Schema:
 
 
 def _flatten(schema: Schema) -> Schema:
-    """OpenAI and Anthropic refuse alternatives at the root, so offer all their properties and say the rule in words."""
+    """Merge alternatives at the root, which OpenAI and Anthropic refuse, into one object with the rule in words."""
     flat = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     variants = {name: [inner] for name, inner in schema.get("properties", {}).items()}
     required, rules = list(schema.get("required", ())), [schema.get("description")]

@@ -46,7 +46,7 @@ class RemoteTool(Struct, frozen=True):
 
 
 class Server:
-    """Only `_check` opens a connection, and checks run one at a time. A check is a listing of the tools."""
+    """Offers and calls a server's tools. A check lists them; only a check connects, and one runs at a time."""
 
     def __init__(
         self, config: ServerConfig, tasks: TaskGroup, workers: Workers, clock: Clock, admit: Callable[["Server"], None]
@@ -88,7 +88,7 @@ class Server:
         return self._offers is None and self._problem is None
 
     async def wait(self, check: anyio.Event) -> None:
-        """Patience runs from the start of the check in hand, so a server that hangs does not delay every asker."""
+        """Wait for a check. The limit runs from its start, so a server that hangs does not delay every asker."""
         with anyio.move_on_after(None if self._is_new else self._began + PATIENCE_SECONDS - anyio.current_time()):
             await check.wait()
         if not check.is_set() and not self._problem:
@@ -148,7 +148,7 @@ class Server:
             ended.set()
 
     def _request_check(self) -> anyio.Event:
-        """Everyone who asks before a check begins shares it, so nobody gets a list from before they asked."""
+        """Schedule a check. All who ask before it begins share it, so nobody gets a list from before they asked."""
         if self._next_check is None:
             self._next_check = anyio.Event()
             if not self._checking.locked():

@@ -76,7 +76,7 @@ class Servers:
             server.release_if_unwanted()
 
     def _admit(self, server: Server) -> None:
-        """At the limit, the connection that has been unused for longest makes way. It comes back on demand."""
+        """Make room for a connection. At the limit, the one that is idle for longest closes until it is needed."""
         self._connected = {other for other in self._connected if other.connection}
         if len(self._connected) >= CONNECTIONS:
             idle = [other for other in self._connected if not other.busy]
