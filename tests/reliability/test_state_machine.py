@@ -171,6 +171,7 @@ class Machine(RuleBasedStateMachine):
         async def step():
             session = await self.open(node, key)
             before, token = await session.history(), self.prepare(key, [*script, fault])
+            self.world.summary_fails = fault == "refuse"  # probes too, or the session could find a way past it
             try:
                 await session.send(token)
             except StillframeError:
@@ -178,6 +179,7 @@ class Machine(RuleBasedStateMachine):
                 self.world.expect(untouched == (not script and fault != "cut"), 5, "a failed turn left the wrong trace")
             else:
                 self.world.expect(False, 8, "a fault passed for a reply")
+            self.world.summary_fails = False
 
         self.run(step)
 
