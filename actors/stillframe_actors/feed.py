@@ -73,7 +73,10 @@ class Feed:
 
     def end_with(self, answer: Promise[Reply]) -> None:
         """End the feed when the turn is answered, with its error if it has one."""
-        answer.on_done = lambda: self.end(answer.error)
+        if answer.done:
+            self.end(answer.error)
+        else:
+            answer.on_done = lambda: self.end(answer.error)
 
     def move(self, other: "Feed") -> None:
         """Send the readers of this feed, which is still empty, to another."""

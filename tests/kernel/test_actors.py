@@ -8,7 +8,7 @@ import pytest
 
 from stillframe import ClosedError, OverloadedError, UsageError
 from stillframe_actors.kernel import Actor, Directory, MailboxStatistics
-from stillframe_actors.kernel.actor import MAILBOX_CAPACITY
+from stillframe_actors.kernel.cell import MAILBOX_CAPACITY
 from stillframe_actors.values.errors import ActorCrashedError
 
 caller = contextvars.ContextVar("caller", default="nobody")
@@ -22,6 +22,16 @@ class Obedient(Actor):
 
     def receive(self, message, reply):
         message(self, reply)
+
+
+class SlowToStart(Obedient):
+    @asynccontextmanager
+    async def lifespan(self):
+        await anyio.wait_all_tasks_blocked()
+        try:
+            yield
+        finally:
+            self.seen.append("left")
 
 
 def note(value):
@@ -57,7 +67,7 @@ async def test_each_actor_handles_its_own_messages_in_order():
 
 
 async def test_a_sender_waits_while_the_mailbox_is_full_and_nothing_is_lost():
-    async with directory() as actors:
+    async with directory(SlowToStart) as actors:
         for number in range(MAILBOX_CAPACITY + 5):
             reply = await actors("a").post(note(number))
             assert actors.statistics().queued <= MAILBOX_CAPACITY
@@ -72,8 +82,9 @@ async def test_a_refusal_fails_one_request_and_keeps_the_state():
         assert await actors("a").ask(note(2)) == [1, 2]
 
 
-async def test_a_crash_stops_the_children_and_a_new_instance_takes_the_rest_of_the_mailbox(caplog):
-    async with directory() as actors:
+@pytest.mark.parametrize("kind", [Obedient, SlowToStart])
+async def test_a_crash_stops_the_children_and_a_new_instance_takes_the_rest_of_the_mailbox(caplog, kind):
+    async with directory(kind) as actors:
         await actors("a").ask(note(1))
         child = await actors("a").post(spawning(anyio.sleep_forever))
         crash, after = await actors("a").post(raising(KeyError("secret"))), await actors("a").post(note(2))
@@ -129,7 +140,7 @@ async def test_an_asker_who_gives_up_cancels_the_work_and_waits_for_its_cleanup(
 
 
 async def test_a_message_that_was_given_up_in_the_mailbox_is_never_handled():
-    async with directory() as actors:
+    async with directory(SlowToStart) as actors:
         await (await actors("a").post(note(1))).abandon()
         assert await actors("a").ask(note(2)) == [2]
 
@@ -204,7 +215,36 @@ async def test_stopping_answers_every_request_and_a_closed_directory_takes_none(
             await actors("a").ask(note(1))
 
 
-async def test_an_actor_does_not_inherit_the_variables_of_its_first_caller():
+@pytest.mark.parametrize("stopped", [False, True])
+async def test_a_lifespan_is_left_only_after_the_last_child(stopped):
+    async def work(actor):
+        try:
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.01)
+            actor.seen.append("cleaned")
+
+    async with directory(SlowToStart) as actors:
+        actor = await actors("a").ask(lambda actor, reply: reply.resolve(actor))
+        await actors("a").post(spawning(work, actor))
+        if stopped:
+            await actors.stop(["a"])
+    assert actor.seen == ["cleaned", "left"]
+
+
+async def test_an_idle_actor_has_no_task():
     async with directory() as actors:
-        caller.set("the first")
-        assert await actors("a").ask(lambda actor, reply: reply.resolve(caller.get())) == "nobody"
+        before = len(anyio.get_running_tasks())
+        await actors("a").ask(spawning(anyio.sleep, 0))
+        await anyio.wait_all_tasks_blocked()
+        assert len(anyio.get_running_tasks()) == before
+
+
+async def test_a_child_task_does_not_inherit_the_variables_of_its_asker():
+    async def read():
+        return caller.get()
+
+    async with directory() as actors:
+        caller.set("the asker")
+        assert await actors("a").ask(spawning(read)) == "nobody"

@@ -1,7 +1,7 @@
 """A small actor kernel on anyio. It knows nothing of agents."""
 
-from .actor import Actor, MailboxStatistics
-from .directory import Directory, Ref
+from .actor import Actor
+from .directory import Directory, MailboxStatistics, Ref
 from .pacer import Pacer
 from .promise import Promise, Request
 from .shared_threads import SharedWorkers

@@ -7,13 +7,21 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from anyio.abc import TaskGroup
+from msgspec import Struct
 
 from ..values.errors import ClosedError, OverloadedError
-from .actor import Actor, Cell, MailboxStatistics
+from .actor import Actor
+from .cell import Cell
 from .promise import Promise, Request
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+
+
+class MailboxStatistics(Struct, frozen=True):
+    actors: int
+    queued: int
+    running: int
 
 
 class Directory(Generic[K]):
@@ -38,12 +46,11 @@ class Directory(Generic[K]):
         if self._closed:
             raise ClosedError("the runtime is closed")
         cell = self._cells.get(key)
-        if cell is None or cell.stopped.is_set():
+        if cell is None or cell.stopping:
             self._cells.pop(key, None)
             if len(self._cells) >= self._capacity:
                 self._unload_one()
-            cell = self._cells[key] = Cell(self.name, partial(self._create, key))
-            self._context.run(partial(self._tasks.start_soon, cell.run, name=self.name))
+            cell = self._cells[key] = Cell(self.name, partial(self._create, key), self._tasks, self._context)
         self._cells.move_to_end(key)
         cell.last_used = self._now()
         return cell
@@ -69,7 +76,7 @@ class Directory(Generic[K]):
         for cell in cells:
             cell.stop()
         for cell in cells:
-            await cell.stopped.wait()
+            await cell.stopped()
 
     def close(self) -> None:
         self._closed = True
@@ -91,7 +98,7 @@ class Ref:
         """Put a message in the mailbox, waiting while that is full."""
         reply: Promise[T] = Promise()
         while not (cell := self._directory.cell(self._key)).offer(message, reply):
-            await cell.wait_for_room()
+            await cell.changed()
         return reply
 
     async def ask(self, message: Request[T]) -> T:
