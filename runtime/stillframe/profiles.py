@@ -1,7 +1,7 @@
 """A runtime's profiles: their configuration, their folders and where their memory lives."""
 
 from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -114,8 +114,8 @@ class HomeProfile:
     async def look(self) -> int:
         return await self.state.look()
 
-    def available(self) -> AbstractAsyncContextManager[object]:
-        return self._after_forgetting() if self.key in self._profiles.forgetting else nullcontext()
+    def available(self) -> AbstractAsyncContextManager[object] | None:
+        return self._after_forgetting() if self.key in self._profiles.forgetting else None
 
     @asynccontextmanager
     async def _after_forgetting(self) -> AsyncIterator[None]:

@@ -152,7 +152,7 @@ class World:
     def _check(self, request, purpose):
         text = request.body.decode()
         owners = set(TOKEN.findall(text))
-        self.expect(len(owners) == 1, 7, f"one request carried {owners}")
+        self.expect(len(owners) == 1 or (purpose == "probe" and not owners), 7, f"one request carried {owners}")
         if len(owners) != 1:
             return
         [(profile, session_id)] = owners

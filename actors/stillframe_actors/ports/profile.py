@@ -81,8 +81,8 @@ class Profile(Hashable, Protocol):
         If another process has raised it, the profile's sessions in RAM are emptied or erased first.
         """
 
-    def available(self) -> AbstractAsyncContextManager[object]:
-        """Entering this waits while words are being forgotten."""
+    def available(self) -> AbstractAsyncContextManager[object] | None:
+        """While words are being forgotten, return a context whose entry waits for that to end."""
 
     def watched(self, settings: Settings) -> tuple[str, ...]:
         """The files whose change a turn must notice: the configuration, and memory if that is in files."""
