@@ -21,6 +21,7 @@ from stillframe import (
     UsageError,
 )
 from stillframe.events import TextDelta
+from stillframe.runtime import system_of
 from stillframe.testing import ManualClock, ScriptedModel, call
 from tests.support.provider import Fail, Say, calls, until
 
@@ -264,17 +265,20 @@ async def test_bad_arguments_are_named(start):
             await runtime.session("absent", create=False)
 
 
+def resident_actors(runtime):
+    return sum(directory.statistics().actors for directory in system_of(runtime).directories)
+
+
 async def test_sessions_beyond_the_resident_limit_or_long_idle_come_back_unchanged(start, provider):
     clock = ManualClock()
     async with start({"limits": {"resident_sessions": 2}}, clock=clock) as runtime:
-        quiet = len(anyio.get_running_tasks())
         sessions = [await runtime.session() for _ in range(10)]
         for session in sessions:
             await session.send(session.id)
+        assert resident_actors(runtime) == 5  # two sessions, an assembler, a memory writer, a provider
         await anyio.wait_all_tasks_blocked()
-        assert len(anyio.get_running_tasks()) == quiet + 5  # two sessions, an assembler, a memory writer, a provider
         clock.advance(1000)
-        await until(lambda: len(anyio.get_running_tasks()) == quiet + 1)
+        await until(lambda: resident_actors(runtime) == 1)
         await sessions[0].send("again")
         assert provider.last.extends(provider.requests[0])
 

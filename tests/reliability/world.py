@@ -125,9 +125,9 @@ class World:
         await self.phase("request" if wire.purpose == "turn" else wire.purpose)
         if step == "crash":
             raise RuntimeError("a bug in the provider client")
-        if step in ("refuse", "overflow"):
-            code = "context_length_exceeded" if step == "overflow" else "invalid_request"
-            yield WireResponse(400, {}, _chunks(json.dumps({"error": {"message": code, "code": code}}).encode()))
+        if step in ("refuse", "overflow"):  # not as an invalid request, from which the session would recover
+            status, code = (400, "context_length_exceeded") if step == "overflow" else (500, "server_error")
+            yield WireResponse(status, {}, _chunks(json.dumps({"error": {"message": code, "code": code}}).encode()))
         else:
             yield WireResponse(200, {}, self._stream(step, request))
 

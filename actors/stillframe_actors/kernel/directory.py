@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from anyio.abc import TaskGroup
+from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 from msgspec import Struct
 
 from ..values.errors import ClosedError, OverloadedError
@@ -102,7 +103,11 @@ class Ref:
         return reply
 
     async def ask(self, message: Request[T]) -> T:
-        return await (await self.post(message)).wait()
+        """Post a message and wait for its answer. Like any wait, this lets other tasks run and can be cancelled."""
+        await checkpoint_if_cancelled()
+        if (reply := await self.post(message)).done:
+            await cancel_shielded_checkpoint()
+        return await reply.wait()
 
     async def stop(self) -> None:
         await self._directory.stop([self._key])

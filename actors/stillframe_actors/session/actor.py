@@ -69,7 +69,7 @@ class SessionActor(Actor[SessionMessage | Report]):
         self.renewed = 0.0  # when a ping last renewed the provider's cache
         self._halted = False
 
-    def lifespan(self) -> AbstractAsyncContextManager[object]:
+    def lifespan(self) -> AbstractAsyncContextManager[object] | None:
         return self._ownership.profile.available()
 
     def receive(self, message: SessionMessage | Report, reply: Promise[Any]) -> None:

@@ -29,6 +29,7 @@ from .asking import Asker, Backoff
 from .calls import ToolCalls, tool_context
 from .corrections import NOTHING, Corrections, Taken
 from .delegation import Delegation
+from .emitter import Emitter
 from .injections import prepare_message
 from .joining import label_of, reply_or_own
 from .loop import Rest, TurnLoop
@@ -56,10 +57,10 @@ class Turn(TurnLoop):
         self._ownership, self._send, self._take_news = ownership, send, take_news
         self.answer, self.feed, self.corrections = answer, send.feed, Corrections()
         self.feed.end_with(answer)
+        self._emit = Emitter(self.feed, send.parent.emit if send.parent else None)
         self._asker = Asker(ownership, self.feed, send.streamed, self._emit, backoff)
         self._scope = anyio.CancelScope()
         self._ended: anyio.Event | None = None  # made only if someone has to wait
-        self._notices: list[Notice] = []
         self._text = ""
         self._stop: StopReason = "interrupted"
         self._requests = 0  # since the user last spoke
@@ -310,7 +311,7 @@ class Turn(TurnLoop):
         return state.view() if due else None
 
     def _reply(self, position: Position) -> Reply:
-        receipts, stale, notices = list(self._asker.receipts), list(self._asker.stale), list(self._notices)
+        receipts, stale, notices = list(self._asker.receipts), list(self._asker.stale), list(self._emit.notices)
         usage = total_usage(receipts)
         return Reply(self._text, self._stop, usage, stale, receipts, notices, position.pending, self._kept)
 
@@ -318,12 +319,3 @@ class Turn(TurnLoop):
         self.feed.put(TurnFinished(reply))
         self.feed.end()
         return reply
-
-    def _emit(self, event: Event) -> None:
-        if isinstance(event, Notice):
-            if event in self._notices:
-                return
-            self._notices.append(event)
-        self.feed.put(event)
-        if self._send.parent:
-            self._send.parent.emit(event)

@@ -64,8 +64,9 @@ class _Job:
 
     async def run(self) -> None:
         profile, forgetting = self._profile, self._system.profiles.forgetting
-        async with profile.available():
-            forgetting[profile.key] = anyio.Event()
+        while ended := forgetting.get(profile.key):
+            await ended.wait()
+        forgetting[profile.key] = anyio.Event()
         try:
             await self._stop_sessions()
             await profile.state.raise_epoch(erasing=False)

@@ -11,10 +11,10 @@ from stillframe_actors.ports.store import Page, SessionInfo, Setup
 from stillframe_actors.values.drift import Drift
 from stillframe_actors.values.events import Rebuilt
 from stillframe_actors.values.receipts import Receipt
-from stillframe_actors.values.transcript import Message
 
 from .call import Call
 from .client_tools import Function, read_tools
+from .large_answers import History
 from .operations import Operation
 from .problems import invalid
 
@@ -49,11 +49,6 @@ class NewFork(Struct, forbid_unknown_fields=True):
 
 class Rewinding(Struct, forbid_unknown_fields=True):
     turns: int = 1
-
-
-class History(Struct):
-    messages: list[Message]
-    total: int
 
 
 class Drifts(Struct):
