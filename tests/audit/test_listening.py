@@ -8,17 +8,16 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.support.outside_data import STREAMS, needs
 from tests.support.simulator import CHAT, MESSAGES, VERSION
 
 from .support import causes, chat, claude, handbook, history, listening
 
 KEY = "an-unusual-key-0123456789"
-STREAMS = Path(__file__).parents[3] / "shared/data/streams"
 USAGE = b'{"usage": {"prompt_tokens": 2000, "prompt_tokens_details": {"cached_tokens": 0}}}'
 
 
@@ -100,7 +99,7 @@ def test_bytes_pass_unchanged_as_they_come_and_no_key_is_kept(upstream, tmp_path
     assert cli.json("audit", log)["requests"] == report["requests"]
 
 
-@pytest.mark.skipif(not STREAMS.exists(), reason="the recorded streams are not beside this checkout")
+@needs(STREAMS)
 def test_usage_is_read_from_streams_that_real_providers_sent(upstream):
     names = ["anthropic_cache_write_and_read", "deepseek_chat_tool_cached", "openrouter_cached", "llamacpp_followup"]
     names += ["bedrock_responses_cache_write"]

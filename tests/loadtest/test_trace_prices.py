@@ -1,12 +1,10 @@
 """A trace's prices, pings and bound of foresight. The model is claude-sonnet-5-5, at $2 and $10 a million tokens."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.support.files import write
+from tests.support.outside_data import WEKA, needs
 
-WEKA = Path(__file__).parents[3] / "shared/data/traces/weka"
 MILLION_TOKENS, READ, WRITE_5M, WRITE_1H = 2, 0.05, 1.25, 2
 
 
@@ -68,7 +66,7 @@ def test_a_spreadsheets_serial_dates_are_refused_and_seconds_of_the_same_size_ar
     assert loadtest.report("--trace", trace(tmp_path, 46012.3958, 46012.9, 46040.1, 46100))["requests"] == 4
 
 
-@pytest.mark.skipif(not WEKA.is_dir(), reason="the recorded traces are not beside the checkout")
+@needs(WEKA)
 def test_on_real_sessions_the_costs_against_foresight_are_those_of_a_separate_calculation(loadtest):
     report = loadtest.report("--trace", WEKA, "--compare")
     short, long, pinged, _ = (run["input_cost"] / report["foresight_input_cost"] for run in report["runs"])

@@ -3,17 +3,14 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from stillframe.simulator.lru import BlockLRU
 from tests.support.files import write
+from tests.support.outside_data import MOONCAKE, WEKA, needs
 
-TRACES = Path(__file__).parents[3] / "shared/data/traces"
 HEADER = "time,session,input_tokens,output_tokens\n"
-
-needs_traces = pytest.mark.skipif(not TRACES.is_dir(), reason="the recorded traces are not beside the checkout")
 
 
 def rates(report):
@@ -38,17 +35,17 @@ def asked(seconds, *blocks):
     return {"t": seconds, "in": 10 * len(blocks), "out": 1, "hash_ids": blocks}
 
 
-@needs_traces
+@needs(MOONCAKE)
 def test_the_mooncake_trace_gives_the_reference_hit_rates(loadtest):
-    report = loadtest.report("--trace", TRACES / "mooncake_conversation.jsonl", "--capacity inf,100k,50k,30k,10k,1000")
+    report = loadtest.report("--trace", MOONCAKE, "--capacity inf,100k,50k,30k,10k,1000")
     assert rates(report) == pytest.approx([0.3736, 0.3708, 0.3615, 0.3321, 0.2153, 0.0454], abs=0.0001)
     assert (report["requests"], report["token_hit_rate"], report["notices"]) == (12_031, rates(report)[0], [])
 
 
-@needs_traces
+@needs(WEKA)
 def test_weka_sessions_hit_what_each_has_seen_before(loadtest):
     read = total = 0
-    for path in (TRACES / "weka").glob("*.json"):
+    for path in WEKA.glob("*.json"):
         seen = set()
         for request in json.loads(path.read_text())["requests"]:
             blocks = request["hash_ids"]
@@ -57,7 +54,7 @@ def test_weka_sessions_hit_what_each_has_seen_before(loadtest):
             )
             total += request["in"]
             seen.update(blocks)
-    unlimited, five_minutes = rates(loadtest.report("--trace", TRACES / "weka", "--ttl inf,5m"))
+    unlimited, five_minutes = rates(loadtest.report("--trace", WEKA, "--ttl inf,5m"))
     assert unlimited == read / total > five_minutes
 
 

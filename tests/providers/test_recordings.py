@@ -11,15 +11,15 @@ import pytest
 from stillframe import ProviderError
 from tests.providers import oracles
 from tests.providers.wire import CHAT, MESSAGES, RESPONSES, Canned, hosted, one_backend, saying
+from tests.support.outside_data import STREAMS, needs
 
-STREAMS = Path(__file__).parents[3] / "shared/data/streams"
 DIALECTS = {"openai-chat": CHAT, "anthropic-messages": MESSAGES, "openai-responses": RESPONSES}
+
+pytestmark = needs(STREAMS)
 
 
 def recordings():
-    if not STREAMS.is_dir():
-        return []
-    rows = csv.DictReader((STREAMS / "index.tsv").read_text().splitlines(), delimiter="\t")
+    rows = csv.DictReader(Path(__file__).with_name("recordings.tsv").read_text().splitlines(), delimiter="\t")
     return [pytest.param(STREAMS / row["file"], DIALECTS[row["dialect"]], id=row["file"]) for row in rows]
 
 
