@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -11,12 +12,13 @@ import anyio
 import msgspec
 import pytest
 
-from stillframe import Runtime
+from stillframe import Memory, Runtime, Session
 from stillframe.server import create_app
 from stillframe.simulator import Simulator, serve
 from stillframe.testing import ScriptedModel
 from stillframe_actors.values.settings import Settings
 from tests.server.support import listening
+from tests.test_surface import EXPORTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,6 +67,13 @@ def test_the_configuration_page_names_every_key():
     assert named == {key for key in keys if not key.startswith("loaded.")}
 
 
+def test_the_embedding_page_names_the_whole_public_surface():
+    code = " ".join(re.findall(r"`(.*?)`", FENCE.sub("", (ROOT / "docs/embedding.md").read_text())))
+    exported = " ".join(EXPORTS.values()).split()
+    methods = [name for kind in (Runtime, Session, Memory) for name in vars(kind) if not name.startswith("_")]
+    assert {*exported, *methods} - set(re.findall(r"\w+", code)) == set()
+
+
 @pytest.mark.parametrize("code", blocks("python"))
 async def test_python_in_the_manual_runs(code, tmp_path, monkeypatch, anyio_backend):
     """A fragment may use `runtime` and `session` without making them. Default ports lead to this test's servers."""
@@ -82,6 +91,28 @@ async def test_python_in_the_manual_runs(code, tmp_path, monkeypatch, anyio_back
             await eval(program, names)
         else:
             await anyio.to_thread.run_sync(exec, program, names)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_tutorial_prints_what_it_says(tmp_path):
+    """Save each block that starts with a file's name, and run each `$` line. Only dates and times may differ."""
+
+    def timeless(text):
+        return re.sub(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d", "TIME", text)
+
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    said, printed = [], []
+    async with serve(Simulator()) as simulator:
+        for kind, code in FENCE.findall((ROOT / "docs/tutorial.md").read_text()):
+            if name := re.match(r"# (\S+)\n", code):
+                (tmp_path / name[1]).parent.mkdir(exist_ok=True)
+                (tmp_path / name[1]).write_text(code.replace("http://127.0.0.1:8089", simulator))
+            for step in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:] if kind == "console" else ():
+                command, _, output = step.partition("\n")
+                run = await anyio.run_process(command, cwd=tmp_path, env=environment, stderr=subprocess.STDOUT)
+                said.append((command, timeless(output)))
+                printed.append((command, timeless(run.stdout.decode())))
+    assert said and printed == said
 
 
 def test_the_embedding_example_shows_the_gap():
