@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from stillframe import StillframeError
+from stillframe import Runtime, StillframeError
 from stillframe.simulator import Answer, Call, SimulatorOptions
 from tests.support.simulator import CHAT, Client, SkippingClock, assistant, message, result, use, user, words
 
@@ -134,3 +134,14 @@ async def test_a_rate_limit_says_how_long_to_wait():
 def test_a_wrong_option_is_named(options, error):
     with pytest.raises(StillframeError, match=error):
         SimulatorOptions(**options)
+
+
+async def test_a_summary_is_not_an_echo_of_its_request_when_it_comes_over_http(tmp_path):
+    config = {"model": {"provider": "simulator"}, "compression": {"protect_last_n": 0}}
+    async with Runtime(config=config) as runtime:
+        session = await runtime.session()
+        for _ in range(3):
+            await session.send("Hello. " * 100)
+        await session.compress()
+        await runtime.export(tmp_path / "export")
+    assert "[simulator] This stands for a summary" in (tmp_path / "export").read_text()

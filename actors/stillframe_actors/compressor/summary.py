@@ -11,9 +11,10 @@ from ..values.text import estimate_tokens
 from ..values.transcript import Injection, StoredMessage, UserMessage, as_history
 
 SMALLEST_PIECE_TOKENS = 128
+OPENING = "[Summary request. The user will not see this or your answer.]"
 
 _INSTRUCTION = (
-    "[Summary request. The user will not see this or your answer.] Summarise the conversation so far, so that you "
+    f"{OPENING} Summarise the conversation so far, so that you "
     "can go on from the summary alone. Keep the user's goals and constraints, decisions, facts learned, names, "
     "paths and figures, and what remains to do. Carry forward everything that still matters from any earlier "
     "summary. Write at most {words} words of plain text. Do not call a tool."

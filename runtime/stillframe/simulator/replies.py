@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 import orjson
 
+from stillframe_actors.compressor import summary
+
 from . import notes, signatures
 from .examples import example
 from .options import BYTES_PER_TOKEN, Answer, Call, Question
@@ -18,6 +20,8 @@ _COMMON = frozenset({"about", "does", "have", "that", "this", "what", "when", "w
 
 
 def default_answer(question: Question, request: Request, corrections: notes.Corrections, tokens: int) -> Answer:
+    if question.purpose == "summary" or question.text.rpartition("\n")[2].startswith(summary.OPENING):  # over HTTP
+        return Answer(f"This stands for a summary of {question.input_tokens:,} tokens.", tokens)
     if request.forced_tool is not None and question.tools:
         return Answer(calls=(_example_call(request.forced_tool or question.tools[0], request),))
     wanted = [] if question.after_tool else _CALL.findall(question.text)
@@ -25,8 +29,6 @@ def default_answer(question: Question, request: Request, corrections: notes.Corr
         return Answer(msgspec.json.encode(example(request.schema)).decode())  # orjson has no big integers
     if question.after_tool:
         return Answer(f"The tool returned {_quote(question.text)}.", tokens)
-    if question.purpose == "summary":
-        return Answer(f"This stands for a summary of {question.input_tokens:,} tokens.", tokens)
     if wanted:
         return _calls(wanted, () if request.no_tools else question.tools)
     line = _closest_line(question.system, corrections, question.text) if "?" in question.text else None
