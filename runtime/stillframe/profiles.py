@@ -135,7 +135,10 @@ class HomeProfile:
             saved.check_known(change)
             saved.check_size(merged := merge(self.state.config))
             overlay, profiles = Overlay("config", merged), self._profiles
-            profiles.check_memory(await profiles.readers.run(profiles.loader.check_in, self.folders, overlay))
+            settings = await profiles.readers.run(profiles.loader.check_in, self.folders, overlay)
+            profiles.check_memory(settings)
+            for name in merged.get("agents", {}):
+                settings.for_agent(name)  # a mistake is raised now, and not at that agent's first turn
             await self.create()
         if change is not None or self.state.config:
             await self.state.save_config(merge)

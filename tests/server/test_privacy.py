@@ -28,6 +28,7 @@ async def test_a_profiles_key_can_switch_its_memory_off_and_nothing_more(serve):
         await ok(client.patch("/v1/config", json=OFF, headers=bearer(ALICE)))
         for method, path, body in (
             ("PATCH", "/v1/config", {"config": {"memory": {"memory_enabled": True}}}),
+            ("PATCH", "/v1/config", {"config": {"memory": {"memory_enabled": 0.0}}}),
             ("GET", "/v1/config", None),
             ("DELETE", "/v1/config", None),
             ("GET", "/v1/export", None),

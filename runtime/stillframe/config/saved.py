@@ -1,5 +1,6 @@
 """What `save_config` may store, and how a change joins what is stored already. No I/O."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,8 +20,9 @@ _NOT_SAVED = {
     "sessions.store": "it says where saved settings are",
     "mcp_servers": "a server's command, arguments and environment can hold keys",
 }
-_SECRET_NAME = re.compile(r"(^|[._-])(api_?key|key|token|secret|password|authorization|headers)(\.|$)", re.IGNORECASE)
-_SECRET_URL = re.compile(r"\s*\w+://([^/\s]*@|\S*\?)")
+_SECRET_NAME = re.compile(r"(^|[._-])(api_?key|key|token|secret|password|auth(orization)?|headers)(\.|$)", re.I)
+# A URL with a password or a query, the value of an Authorization header, or a key in a vendor's well-known form.
+_SECRET_VALUE = re.compile(r"^\s*\w+://([^/\s]*@|\S*\?)|^Bearer \S+$|(?<![\w-])(sk-[\w-]{16}|AIza[\w-]{35})")
 _ONLY_VARIABLE = re.compile(rf"(Bearer |Basic )?{VARIABLE.pattern}")
 
 
@@ -29,8 +31,10 @@ def checked(config: object) -> dict[str, Any]:
     if not isinstance(config, Mapping):
         raise ConfigError(f"config must hold `key: value` pairs, or be None, not {type(config).__name__}")
     try:
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(config, enc_hook=_as_dict))
-    except (TypeError, UnicodeError, RecursionError) as error:
+        given = msgspec.to_builtins(config, enc_hook=_as_dict)
+        json.dumps(given, allow_nan=False)  # msgspec would write NaN and infinity as null, which takes a key out
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(given))
+    except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(f"config cannot be saved as JSON: {error}") from None
     if isinstance(plain.get("model"), str):
         plain["model"] = {"default": plain["model"]}
@@ -38,8 +42,7 @@ def checked(config: object) -> dict[str, Any]:
         for start, reason in _NOT_SAVED.items():
             if f"{path}.".startswith(f"{start}."):
                 raise ConfigError(f"{start} cannot be saved, since {reason}; put it in config.yaml")
-        secret = isinstance(value, str) and value and (_SECRET_NAME.search(path) or _SECRET_URL.match(value))
-        if secret and not _ONLY_VARIABLE.fullmatch(str(value)):
+        if _may_be_key(path, value):
             raise ConfigError(f"{path} may hold a key, and none is ever stored; save ${{NAME}} and set NAME in .env")
     return plain
 
@@ -71,6 +74,14 @@ def merge(saved: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]
 def check_size(config: Mapping[str, Any]) -> None:
     if len(msgspec.json.encode(config)) > MAX_BYTES:
         raise ConfigError(f"a profile's saved configuration is limited to {MAX_BYTES // 1024} KiB")
+
+
+def _may_be_key(path: str, value: object) -> bool:
+    if not isinstance(value, str):  # YAML reads a key of only digits as a number
+        return value is not None and (path.endswith("api_key") or "headers." in path)
+    return bool(value and (_SECRET_NAME.search(path) or _SECRET_VALUE.search(value))) and not (
+        _ONLY_VARIABLE.fullmatch(value)
+    )
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

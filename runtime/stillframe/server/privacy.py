@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
@@ -14,6 +15,8 @@ from ..forgetting.job import Forgotten
 from .call import Call
 from .operations import Operation
 from .problems import Problem, invalid
+
+_MEMORY_OFF = b'{"memory":{"memory_enabled":false}}'
 
 
 class SavedConfig(Struct, forbid_unknown_fields=True):
@@ -42,7 +45,7 @@ async def get_config(call: Call) -> SavedConfig:
 
 async def save_config(call: Call, body: SavedConfig) -> None:
     """Merge settings into the saved ones. A profile's key can only switch its memory off."""
-    if not call.grant.owner and body.config != {"memory": {"memory_enabled": False}}:
+    if not call.grant.owner and msgspec.json.encode(body.config) != _MEMORY_OFF:  # in Python, 0 equals False
         raise Problem(403, "forbidden", 'a profile\'s key can save only {"memory": {"memory_enabled": false}}')
     try:
         await call.runtime.save_config(call.profile.name, body.config)
