@@ -137,6 +137,7 @@ class TurnRecord(Struct, frozen=True, omit_defaults=True):
     first: int | None = None  # the number of the turn's first message
     output: Injection | None = None  # the typed output that was asked for; `reply` is stored without its value
     bookmark: Bookmark | None = None  # only under a ticket that asks for one
+    reserved: bool = False  # a request is going on from the bookmark, in this session
 
 
 class Correction(Struct, frozen=True):
@@ -283,6 +284,9 @@ class Store(Protocol):
 
         Unless the lease is `intact`, the text that they carry is left out.
         """
+
+    async def reserve(self, lease: Lease, ticket_id: str, reserved: bool) -> bool:
+        """Reserve this ticket's bookmark, or free it. Returns False if that changed nothing. It needs no ownership."""
 
     async def correct(self, lease: Lease, correction: Correction, most: int) -> bool:
         """Queue a correction if its turn is still running, and fewer than `most` wait."""

@@ -1,6 +1,6 @@
 """One request with a valid key. Handlers reach a profile only through here, which is what keeps profiles apart."""
 
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from typing import TypeVar
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -25,7 +25,7 @@ class Call:
     def __init__(self, host: Host, request: Request, grant: Grant, parameters: tuple[str, ...]) -> None:
         self.host, self.request, self.grant = host, request, grant
         self.runtime, self.system = host.runtime, host.system()
-        self.cleanup = ExitStack()  # closed when the answer has ended
+        self.cleanup = AsyncExitStack()  # closed when the answer has ended
         raw = request.scope["query_string"]
         try:
             self.query = dict(parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")) if raw else {}

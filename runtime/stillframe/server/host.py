@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 import anyio
 import anyio.lowlevel
 
-from stillframe_actors.ports.profile import Profile
-
 from ..runtime import Runtime, system_of
 from ..system import System
 from .fair_share import FairShare
@@ -32,7 +30,6 @@ class Host:
     max_profile_requests: int
     max_body_bytes: int
     metrics: Metrics = field(default_factory=Metrics)
-    continuing: set[tuple[Profile, str]] = field(default_factory=set)  # sessions whose last response is being followed
     _shares: FairShare = field(default_factory=FairShare)
     _watched: System | None = None
     _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))

@@ -51,7 +51,7 @@ class Endpoint:
                 raise Problem(403, "forbidden", "this route needs the owner's key")
             async with host.admitted(grant) if self._operation.limited else nullcontext(lambda: None) as pass_on:
                 call = Call(host, request, grant, self._operation.query)
-                with call.cleanup:
+                async with call.cleanup:
                     await self._answer(call, send, pass_on)
         except ClientDisconnect:
             pass  # before its body was whole, so nothing has been done

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from stillframe_actors.ports.store import Correction, Lease, Resumed, SessionKey, Standing
 from stillframe_actors.values.text import digest
 
-from . import reads
+from . import reads, writes
 from .engine import Sql
 from .rows import BY_KEY, CORRECTION, ROWS_PER_STATEMENT, TURN, digests, marks, values
 from .states import CHANGES_OF
@@ -125,6 +126,15 @@ def standing(sql: Sql, key: SessionKey, ticket_id: str | None, durable: bool) ->
         running = _if_alive(label, runner)
         return Standing(Lease(row, epoch, durable), reads.position(position), end, running, record, rewound)
     return None
+
+
+def reserve(sql: Sql, lease: Lease, ticket_id: str, reserved: bool) -> bool:
+    sql("{SELECT 1 FROM sessions WHERE row_id = ? FOR UPDATE}", (lease.row,))
+    for (body,) in sql("SELECT body FROM turns WHERE session = ? AND id = ?", (lease.row, digest(ticket_id))):
+        if (record := TURN.decode(body)).reserved != reserved:
+            writes.insert_turns(sql, [(lease.row, replace(record, reserved=reserved))])
+            return True
+    return False
 
 
 def correct(sql: Sql, lease: Lease, correction: Correction, most: int) -> bool:

@@ -160,6 +160,9 @@ class SqlStore:
             logging = Other([lease], partial(writes.log, lease=lease, requests=requests))
             await self._writer.submit(logging, requests[0].sent.extra)
 
+    async def reserve(self, lease: Lease, ticket_id: str, reserved: bool) -> bool:
+        return await self._write(lease, leases.reserve, lease, ticket_id, reserved)
+
     async def correct(self, lease: Lease, correction: Correction, most: int) -> bool:
         return await self._write(lease, leases.correct, lease, correction, most)
 

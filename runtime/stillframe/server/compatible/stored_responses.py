@@ -5,11 +5,14 @@ So there is no table of responses: one is found in any replica, and is gone when
 
 import re
 import secrets
+from contextlib import suppress
 
+import anyio
 from msgspec import Struct
 
 from stillframe_actors.messages import Fork
 from stillframe_actors.ports.store import Bookmark, SessionKey, Standing, TurnRecord
+from stillframe_actors.values.errors import StillframeError
 from stillframe_actors.values.events import PendingCall
 from stillframe_actors.values.position import bookmark_ticket
 
@@ -96,12 +99,26 @@ def _item(item_id: str, stored: Stored | None) -> Said:
 
 
 async def go_on_from(call: Call, stored: Stored, keep: bool) -> str:
-    """The ID of a session that ends with this response: its own if nothing has followed it, and otherwise a fork."""
-    address, taken = (call.profile, stored.session_id), call.host.continuing
-    if keep and address not in taken:
-        taken.add(address)  # or two requests that follow one response would both go on in its session
-        call.cleanup.callback(taken.remove, address)
-        if (now := await find(call, stored.name)) and now.is_latest:
-            return stored.session_id
-    await call.system.sessions(address).ask(Fork(session_id := new_id(None), 0, stored.bookmark, transient=not keep))
-    return session_id
+    """Choose a session that ends with this response: its own if nothing has followed it, and otherwise a fork."""
+    if keep and await _reserve(call, stored) and (now := await find(call, stored.name)) and now.is_latest:
+        return stored.session_id
+    fork = Fork(new_id(None), 0, stored.bookmark, transient=not keep)
+    await call.system.sessions((call.profile, stored.session_id)).ask(fork)
+    return fork.session_id
+
+
+async def _reserve(call: Call, stored: Stored) -> bool:
+    """Become the one request, on any replica, that may go on in the response's session, until the answer has ended.
+
+    A reservation that a crash leaves behind does no harm: the next request forks.
+    """
+    lease, ticket_id = stored.standing.lease, stored.record.turn_id
+    store = call.system.peers.stores.choose(lease.durable)
+
+    async def free() -> None:
+        with anyio.CancelScope(shield=True), suppress(StillframeError):
+            await store.reserve(lease, ticket_id, False)
+
+    if reserved := await store.reserve(lease, ticket_id, True):
+        call.cleanup.push_async_callback(free)
+    return reserved
