@@ -129,7 +129,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name(connect, provider):
         ("tools", {"tools": [{"type": "custom", "custom": {"name": "a"}}]}),
         ("tool_choice", {"tools": [tool], "tool_choice": "required"}),
         ("n", {"n": 2}),
-        ("stop", {"stop": ["."]}),
+        ("logprobs", {"logprobs": True}),
         ("response_format", {"response_format": {"type": "json_schema"}}),
         ("cwd", {"extra_body": {"cwd": "."}}),
         ("messages", {"messages": [*HELLO, {"role": "assistant", "tool_calls": [{"id": "1", **tool}]}, *HELLO]}),
@@ -161,3 +161,32 @@ async def test_a_providers_failure_is_an_error_before_and_during_the_stream(conn
             async for _ in await sdk.ask(stream=True):
                 pass
         assert caught.value.code == "provider_error"
+
+
+@pytest.mark.parametrize(
+    ("stop", "whole", "streamed"),
+    [
+        ("two thr", "one ", "Let me two\n\none "),  # across two chunks, and begun by the message before
+        (["", "me", "one two three", "two"], "one ", "Let \n\none "),
+        (["four five"], "one two three four", "Let me two\n\none two three four"),
+    ],
+)
+async def test_a_stop_sequence_ends_each_message_and_is_not_sent(connect, provider, stop, whole, streamed):
+    steps = Say("Let me two", [("", "weather", "{}")]), Say("one two three four", finish="length")
+    provider.script(*steps, *steps)
+    async with connect(tools=[weather]) as (sdk, _):
+        reply = (await sdk.ask(stop=stop)).choices[0]
+        chunks = [chunk.choices[0] async for chunk in await sdk.ask(stop=stop, stream=True)]
+    assert (reply.message.content, "".join(chunk.delta.content or "" for chunk in chunks)) == (whole, streamed)
+    assert reply.finish_reason == chunks[-1].finish_reason == ("length" if "four" in whole else "stop")
+    assert "stop" not in provider.last.json
+
+
+async def test_a_stop_sequence_never_cuts_json_and_a_refusal_can_be_sent_back(connect, provider):
+    provider.script('{"a": 1}')
+    refusal = {"role": "assistant", "content": [{"type": "refusal", "refusal": "I cannot."}]}
+    asked = {"messages": [*HELLO, refusal, *HELLO], "stop": "a", "response_format": {"type": "json_object"}}
+    async with connect() as (_, client):
+        response = await client.post("/v1/chat/completions", json=asked)
+    assert response.json()["choices"][0]["message"]["content"] == '{"a":1}'
+    assert response.headers["X-Ignored-Parameters"] == "stop" and b"I cannot." in provider.last.body

@@ -40,6 +40,7 @@ class Ask(Struct, frozen=True, kw_only=True):
     output: JsonSchema | None
     tuning: Tuning
     param: str  # the field that holds the messages
+    stop: tuple[str, ...] = ()  # applied here: sent to the provider, they would be frozen, and cut summaries too
 
     @property
     def news(self) -> list[Message]:
@@ -57,7 +58,12 @@ class Ask(Struct, frozen=True, kw_only=True):
             return msgspec.json.encode(reply.output).decode()
         if reply.stop_reason == "paused" and not reply.text and not self.client_calls(reply):
             return _WAITING
-        return reply.text
+        return self.before_stop(reply.text)
+
+    def before_stop(self, text: str) -> str:
+        """Cut a text at the stop sequence that a model would have completed first."""
+        found = [(start + len(each), start) for each in self.stop if (start := text.find(each)) >= 0]
+        return text[: min(found)[1]] if found else text
 
 
 async def from_history(call: Call, ask: Ask, session_id: str | None = None) -> Work:

@@ -18,7 +18,7 @@ from .asking import Ask, from_history, ignored_header, in_session
 from .chat_request import ChatRequest, read_ask
 from .fields import read_request
 from .models import BARE
-from .speech import Speech
+from .streamed_text import StreamedText
 
 _FINISH = {"finished": "stop", "paused": "stop", "refusal": "content_filter"}  # any other reply was cut short
 
@@ -27,19 +27,19 @@ class _Completion:
     def __init__(self, request: ChatRequest, ask: Ask) -> None:
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": ask.model}
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
-        self._ask, self._speech = ask, Speech(ask)
+        self._ask, self._streamed = ask, StreamedText(ask)
         self._role = {"role": "assistant"}  # for the first chunk
 
     def whole(self, reply: Reply) -> bytes:
         message: dict[str, Any] = {"role": "assistant", "content": self._ask.text(reply), "refusal": None}
         if calls := self._ask.client_calls(reply):
-            message |= {"content": reply.text or None, "tool_calls": list(map(_call, calls))}
+            message |= {"content": message["content"] or None, "tool_calls": list(map(_call, calls))}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish(reply)}
         body = {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(reply.usage)}
         return msgspec.json.encode(body)
 
     def event(self, event: Event, event_id: str) -> bytes:
-        text = self._speech.add(event)
+        text = self._streamed.add(event)
         if not isinstance(event, TurnFinished):
             return self._delta({"content": text}) if text else b""
         reply = event.reply
@@ -55,7 +55,9 @@ class _Completion:
         return b"data: %b\n\n" % msgspec.json.encode(ErrorBody(detail))
 
     def _finish(self, reply: Reply) -> str:
-        return "tool_calls" if self._ask.client_calls(reply) else _FINISH.get(reply.stop_reason, "length")
+        if self._ask.client_calls(reply):
+            return "tool_calls"
+        return _FINISH.get(reply.stop_reason, "length" if self._ask.before_stop(reply.text) == reply.text else "stop")
 
     def _delta(self, delta: dict[str, Any], finish: str | None = None) -> bytes:
         if self._role:

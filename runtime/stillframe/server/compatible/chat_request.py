@@ -1,8 +1,8 @@
 """Reading a request in the Chat Completions dialect."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from stillframe_actors.values.errors import UsageError
@@ -16,9 +16,15 @@ from .asking import Ask, instructions_of
 from .fields import Format, Limit, Request, Tuning, unsupported
 from .models import AGENT
 
+Stop = Annotated[str, Meta(max_length=1000)]
+
 
 class TextPart(Struct, tag="text"):
     text: str
+
+
+class RefusalPart(Struct, tag="refusal"):
+    refusal: str
 
 
 class ImageUrl(Struct):
@@ -50,7 +56,7 @@ class ChatToolCall(Struct):
 
 class ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[TextPart | ImagePart | FilePart] | None = None
+    content: str | list[TextPart | RefusalPart | ImagePart | FilePart] | None = None
     tool_calls: list[ChatToolCall] | None = None
     tool_call_id: str | None = None
     function_call: dict[str, Any] | None = None
@@ -78,6 +84,7 @@ class ChatRequest(Request):
     tools: list[ChatTool] | None = None
     response_format: ResponseFormat | None = None
     stream_options: StreamOptions | None = None
+    stop: Stop | Annotated[list[Stop], Meta(max_length=32)] | None = None
     max_tokens: Limit | None = None
     max_completion_tokens: Limit | None = None
 
@@ -98,14 +105,19 @@ def read_ask(call: Call, request: ChatRequest, tuning: Tuning, with_history: boo
     wanted = request.response_format
     if wanted and wanted.json_schema:
         wanted = replace(wanted, schema=wanted.json_schema.schema)
+    output = wanted.output("response_format") if wanted else None
+    stop = tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop or ()))
+    if stop and output:  # a cut would break the JSON
+        stop, tuning = (), replace(tuning, dropped=(*tuning.dropped, "stop"))
     return Ask(
         model=request.model or AGENT,
         instructions=instructions_of(system, call),
         messages=messages,
         tools=read_tools(functions),
-        output=wanted.output("response_format") if wanted else None,
+        output=output,
         tuning=tuning,
         param="messages",
+        stop=stop,
     )
 
 
@@ -121,10 +133,12 @@ def _message(given: ChatMessage) -> Message:
     return replace(parts.message("assistant", content), tool_calls=calls)
 
 
-def _part(part: TextPart | ImagePart | FilePart) -> parts.Part:
+def _part(part: TextPart | RefusalPart | ImagePart | FilePart) -> parts.Part:
     match part:
         case TextPart():
             return part.text
+        case RefusalPart():
+            return part.refusal
         case ImagePart():
             return parts.image(part.image_url.url)
         case FilePart():

@@ -12,8 +12,8 @@ from stillframe_actors.values.receipts import Usage
 from ..problems import ErrorDetail
 from .asking import Ask
 from .responses_request import ResponsesRequest
-from .speech import Speech
 from .stored_responses import call_id
+from .streamed_text import StreamedText
 
 Json = dict[str, Any]
 
@@ -22,7 +22,7 @@ _INCOMPLETE = {"finished": None, "paused": None, "refusal": "content_filter"}  #
 
 class ResponseEncoder:
     def __init__(self, request: ResponsesRequest, ask: Ask, name: str, stored: bool) -> None:
-        self._ask, self._name, self._speech = ask, name, Speech(ask)
+        self._ask, self._name, self._streamed = ask, name, StreamedText(ask)
         self._said: list[str] = []
         self._numbers, self._begun = itertools.count(), False
         self._in_text = {"item_id": f"msg_{name}", "output_index": 0, "content_index": 0}
@@ -48,7 +48,7 @@ class ResponseEncoder:
         return msgspec.json.encode(self._ended(reply, [self._message(text), *calls] if text or not calls else calls))
 
     def event(self, event: Event, event_id: str) -> bytes:
-        text = self._speech.add(event)
+        text = self._streamed.add(event)
         if not isinstance(event, TurnFinished):
             return self._begin() + self._say(text) if text else b""
         events, output, calls = [self._begin()], [], self._calls(event.reply)
