@@ -197,6 +197,12 @@ class Assemble(Request[tuple[Snapshot, Sources]], frozen=True):
     sent: bool = True  # False if no model will see it, so that its memory need not become a version
 
 
+class RecordMemory(Request[None], frozen=True):
+    """Give a version to the memory in these sources, which were assembled with `sent=False`."""
+
+    sources: Sources
+
+
 class Compare(Request[Sources], frozen=True):
     """Give the current sources, to hold against `snapshot`.
 
@@ -225,7 +231,7 @@ class FindRules(Request[list[Injection | Notice]], frozen=True):
     paths: tuple[str, ...]
 
 
-AssemblerMessage = Assemble | Compare | LoadSkill | FindRules
+AssemblerMessage = Assemble | RecordMemory | Compare | LoadSkill | FindRules
 
 # ── To a profile's memory writer ──────────────────────────────────────────────────────────────────────
 

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from stillframe_actors.assembler.actor import AssemblerActor
 from stillframe_actors.assembler.source_cache import SourceCache
 from stillframe_actors.compressor.actor import CompressorActor
-from stillframe_actors.kernel import Actor, Directory, SharedWorkers, Workers
+from stillframe_actors.kernel import Actor, Directory, MixedBatcher, SharedWorkers, Workers
 from stillframe_actors.kernel.fair_limit import FairLimit
 from stillframe_actors.memory.actor import MemoryActor
 from stillframe_actors.meter import Meter
@@ -183,12 +183,14 @@ async def start(options: Options) -> AsyncIterator[System]:
             raise ConfigError(root.loaded.store_problem)
         for name in options.agents:
             root.for_agent(name)  # a mistake in code is raised now, and not at that agent's first turn
-        source_cache = SourceCache(readers, options.clock)
+        lookups = MixedBatcher(looking := Workers("lookups", 1))
+        source_cache = SourceCache(readers, lookups, options.clock)
         ram, _ = await stack.enter_async_context(open_store(None, None, source_cache.share))
         durable = None
         if options.home or root.sessions.store:
-            opening = open_store(options.home, root.sessions.store, source_cache.share)
+            opening = open_store(options.home, root.sessions.store, source_cache.share, lookups)
             durable, profiles.database = await stack.enter_async_context(opening)
+        stack.push_async_callback(looking.close, 5)  # before the store, whose connection it uses
         profiles.check_memory(root)
         stores, profiles.states = Stores(ram, durable), ProfileStates(ram, durable)
         if root.sessions.retention_days:

@@ -43,7 +43,6 @@ async def test_a_correction_joins_after_the_message_that_is_being_written(start,
         here, there = await a.session("s"), await (b if elsewhere else a).session("s")
         async with meanwhile(here.send, "Tell me") as sent:
             await until(provider.sent)
-            await anyio.sleep(0.05 if elsewhere else 0)  # the turn does not wait until it shows as running
             async with meanwhile(there.steer, "I meant B2") as steered:
                 await (queued(a) if elsewhere else anyio.wait_all_tasks_blocked())
                 go_on.set()

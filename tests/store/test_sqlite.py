@@ -72,7 +72,8 @@ async def test_a_large_profile_is_erased_with_its_name_and_its_space_is_used_aga
     assert sizes[-1] < sizes[0] * 1.1
 
 
-async def test_a_plain_turn_costs_one_read_one_mark_and_one_synced_transaction(on, monkeypatch):
+async def test_a_plain_turn_costs_one_read_and_one_transaction(on, monkeypatch):
+    monkeypatch.setattr("stillframe.store.running.SHOW_SECONDS", 60)  # a longer turn also shows as running
     run, runs = SqliteEngine.run, []
 
     def counting(engine, mode, work):
@@ -86,7 +87,6 @@ async def test_a_plain_turn_costs_one_read_one_mark_and_one_synced_transaction(o
         await session.send("hello")
     assert runs == [
         ("statement", ["SELECT"]),
-        ("unsynced write", ["UPDATE"]),
         ("write", ["INSERT", "UPDATE", "INSERT", "INSERT"]),
     ]
 

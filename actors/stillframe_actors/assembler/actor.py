@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..kernel import Actor, Promise
-from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, Seen, Sources
+from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, RecordMemory, Seen, Sources
 from ..peers import Peers
 from ..ports.hooks import Inject, MemoryQuery
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, char_limit
@@ -46,11 +46,14 @@ _TOOLS_REFUSED = Notice(
 )
 
 
+_Stamps = tuple[Hashable, tuple[Hashable, ...]]  # of the settings that are not in files, and of each path
+
+
 class _Watched(Struct, frozen=True):
     """The configuration and memory, with the stamps that their files had just before they were read."""
 
     paths: tuple[str, ...]
-    stamps: Hashable
+    stamps: _Stamps | None
     settings: Settings
     memory: tuple[Document, ...]
 
@@ -73,6 +76,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
                 self.spawn_once(question, reply, self._compare, message)
             case Assemble():
                 self.spawn(reply, self._assemble, message)
+            case RecordMemory():
+                self.spawn(reply, self._show_versions, message.sources)
             case LoadSkill():
                 self.spawn(reply, self._load_skill, message)
             case FindRules():
@@ -162,31 +167,32 @@ class AssemblerActor(Actor[AssemblerMessage]):
         paths = known.paths if known else profile.watched(await profile.settings(look=False))
         stamps = profile.revision, await self._source_cache.stamps(paths)
         known = self._watched  # another turn may have read them meanwhile
-        unchanged = known if known and (known.paths, known.stamps) == (paths, stamps) else None
-        if unchanged and profile.memory_in_files(unchanged.settings):
-            return unchanged
-        settings = unchanged.settings if unchanged else await profile.settings(look=False)
-        memory = await self._read_memory(settings) if settings.memory.memory_enabled else ()
+        if known and (known.paths, known.stamps) == (paths, stamps) and profile.memory_in_files(known.settings):
+            return known
+        kept = _unchanged_part(known, paths, stamps)
+        settings = known.settings if known and kept is not None else await profile.settings(look=False)
+        memory = await self._read_memory(settings, kept or {}) if settings.memory.memory_enabled else ()
         watch = profile.watched(settings)
         # A failed read is not kept: its cause, such as too many open files, can pass with no change to a stamp.
         whole = not settings.loaded.fell_back and all(document.text is not None for document in memory)
         self._watched = _Watched(watch, stamps if whole and watch == paths else None, settings, memory)
         return self._watched
 
-    async def _read_memory(self, settings: Settings) -> tuple[Document, ...]:
-        writer = self._peers.memory(self._profile)
-        reads = [(target, await writer.post(Read(target, settings))) for target in MEMORY_FILES]
-        found = []
+    async def _read_memory(self, settings: Settings, kept: dict[str, Document]) -> tuple[Document, ...]:
+        """Read the memory files that are not in `kept`."""
+        writer, found = self._peers.memory(self._profile), dict(kept)
+        due = [target for target, name in MEMORY_FILES.items() if name not in kept]
+        reads = [(target, await writer.post(Read(target, settings))) for target in due]
         for target, entries in reads:
             name, limit = MEMORY_FILES[target], char_limit(settings, target)
             try:
                 text = DELIMITER.join(await entries.wait())
             except SourceError as error:
-                found.append(Document(name, None, (Notice(name, str(error)),)))
+                found[name] = Document(name, None, (Notice(name, str(error)),))
                 continue
             over = Notice(name, f"{name} holds {len(text):,} characters, over its limit of {limit:,}; adds will fail")
-            found.append(Document(name, text, (over,) if len(text) > limit else ()))
-        return tuple(found)
+            found[name] = Document(name, text, (over,) if len(text) > limit else ())
+        return tuple(found[name] for name in MEMORY_FILES.values())
 
     async def _files(self, settings: Settings, cwd: str | None, exact: bool) -> tuple[Catalogue, list[Document]]:
         """Read the skills, the nearest SOUL.md and the project's files."""
@@ -237,6 +243,17 @@ class AssemblerActor(Actor[AssemblerMessage]):
             for notice in set(notices) - set(self._logged):
                 log.warning("%s", notice.message)
             self._logged = notices
+
+
+def _unchanged_part(known: _Watched | None, paths: tuple[str, ...], stamps: _Stamps) -> dict[str, Document] | None:
+    """Return the memory files that have not changed, by name, or None if the configuration may have."""
+    if not known or not known.stamps or (known.paths, known.stamps[0]) != (paths, stamps[0]):
+        return None
+    watched = {os.path.basename(path) for path in paths}
+    moved = {os.path.basename(p) for p, old, new in zip(paths, known.stamps[1], stamps[1], strict=True) if old != new}
+    if not moved <= set(MEMORY_FILES.values()):
+        return None
+    return {document.name: document for document in known.memory if document.name in watched - moved}
 
 
 def _model(model: ModelSpec, setup: Setup, without: tuple[str, ...]) -> ModelSpec:

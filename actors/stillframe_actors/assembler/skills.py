@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -57,8 +57,9 @@ def scan(root: str, previous: Scan | None) -> Scan:
     A usable file is parsed only if its stamp changed, and `previous` itself is returned if none did.
     """
     found: Scan = {}
-    for path, category in _skill_files(root, ()):
-        now, known = stamp(path), (previous or {}).get(path)
+    stamps = {path: now for path in previous or () if not isinstance(now := stamp(path), int)}  # else it is an errno
+    for path, category in _skill_files(root, (), stamps):
+        now, known = stamps.get(path) or stamp(path), (previous or {}).get(path)
         if known is None or known[0] != now or isinstance(known[1], Notice):  # a failure may have passed
             known = now, _parse(Path(path), category)
         found[path] = known
@@ -71,8 +72,9 @@ def scan_external(root: str, previous: Scan | None) -> Scan:
     return {root: (None, Notice(SKILLS, clean(f"skills.external_dirs: {root} is not a folder")))}
 
 
-def _skill_files(folder: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    if trail and os.path.lexists(path := f"{folder}/SKILL.md"):
+def _skill_files(folder: str, trail: tuple[str, ...], present: Container[str]) -> Iterator[tuple[str, str]]:
+    """Yield each SKILL.md with its category. The paths in `present` are known to exist."""
+    if trail and ((path := f"{folder}/SKILL.md") in present or os.path.lexists(path)):
         yield path, "/".join(trail[:-1])
     elif len(trail) < MAX_DEPTH:
         try:
@@ -91,7 +93,7 @@ def _skill_files(folder: str, trail: tuple[str, ...]) -> Iterator[tuple[str, str
             if trail and name.lower() == "skill.md":
                 yield f"{folder}/SKILL.md", ""
             elif _searched(name):
-                yield from _skill_files(f"{folder}/{name}", (*trail, name))
+                yield from _skill_files(f"{folder}/{name}", (*trail, name), present)
 
 
 def _may_lead_to_skill(entry: os.DirEntry[str]) -> bool:

@@ -3,14 +3,13 @@
 Profiles inherit the root's files and sessions share projects, so each is read once for everyone.
 """
 
-import functools
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..kernel import Batcher, Workers
+from ..kernel import Batcher, MixedBatcher, Workers
 from ..ports.clock import Clock
 from ..ports.files import stamp
 from ..values.snapshot import Snapshot
@@ -22,16 +21,16 @@ Reading = tuple[Callable[[Any, Any], Any], Hashable]  # a function and its key; 
 
 
 class SourceCache:
-    def __init__(self, workers: Workers, clock: Clock) -> None:
+    def __init__(self, workers: Workers, lookups: MixedBatcher, clock: Clock) -> None:
         self.workers = workers
         self._clock = clock
-        self._stamps: Batcher[tuple[str, ...], tuple[Hashable, ...]] = Batcher(workers, _stamp_all)
+        self._lookups = lookups
         self._reads: Batcher[dict[Reading, Any], dict[Reading, Any]] = Batcher(workers, _read_all)
         self._results: OrderedDict[Reading, tuple[float, Any]] = OrderedDict()
         self._snapshots: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
 
     async def stamps(self, paths: tuple[str, ...]) -> tuple[Hashable, ...]:
-        return await self._stamps.submit(paths) if paths else ()
+        return await self._lookups.submit(_stamp_all, paths) if paths else ()
 
     async def read(self, wanted: list[Reading], exact: bool) -> list[Any]:
         """Each result as of now, or, unless `exact`, as of up to a second ago. It takes one thread hop at most."""
@@ -53,8 +52,8 @@ class SourceCache:
 
 
 def _stamp_all(batch: list[tuple[str, ...]]) -> list[tuple[Hashable, ...]]:
-    stamp_once = functools.cache(stamp)
-    return [tuple(map(stamp_once, paths)) for paths in batch]
+    stamps = {path: stamp(path) for path in set().union(*batch)}
+    return [tuple(map(stamps.get, paths)) for paths in batch]
 
 
 def _read_all(batch: list[dict[Reading, Any]]) -> list[dict[Reading, Any]]:

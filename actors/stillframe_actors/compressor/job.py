@@ -15,6 +15,7 @@ from ..messages import (
     Compress,
     Inspect,
     Rebuild,
+    RecordMemory,
     Review,
     View,
 )
@@ -262,12 +263,17 @@ class Job:
     async def _rebuild(self, view: View, cut: int, lead: tuple[Injection, ...], trigger: Trigger) -> Rebuilt | None:
         """Assemble a snapshot and send it. This comes last, so that it has every write made while the summary ran."""
         context, assembler = view.prompt.context, self._peers.assembler(self._profile)
-        snapshot, sources = await assembler.ask(message := Assemble(view.setup, context.snapshot))
+        look = trigger != "refresh" or not view.lease.durable  # or the lease's check has only just looked
+        snapshot, sources = await assembler.ask(
+            message := Assemble(view.setup, context.snapshot, look=look, sent=False)
+        )
         old, new = context.snapshot.model, snapshot.model
         if old.without and trigger != "refresh" and (old.name, old.endpoint) == (new.name, new.endpoint):
             snapshot, sources = await assembler.ask(replace(message, without=old.without))
         rebuild = Rebuild(view.lease, context.frame.generation, snapshot, cut, lead, trigger, self._began)
+        recorded = await assembler.post(RecordMemory(sources))  # beside the commit, rather than before it
         rebuilt = await self._send(rebuild)
+        await recorded.wait()
         return rebuilt and replace(rebuilt, notices=(*self._notices, *sources.notices))
 
     async def _send(self, rebuild: Rebuild) -> Rebuilt | None:

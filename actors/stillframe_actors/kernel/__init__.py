@@ -5,13 +5,14 @@ from .directory import Directory, MailboxStatistics, Ref
 from .pacer import Pacer
 from .promise import Promise, Request
 from .shared_threads import SharedWorkers
-from .threads import Batcher, Workers
+from .threads import Batcher, MixedBatcher, Workers
 
 __all__ = [
     "Actor",
     "Batcher",
     "Directory",
     "MailboxStatistics",
+    "MixedBatcher",
     "Pacer",
     "Promise",
     "Ref",

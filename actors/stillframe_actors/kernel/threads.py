@@ -4,10 +4,11 @@ anyio's own worker threads are shared with the host and outlive any block, so th
 tools apart from storage nor be gone when the runtime is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
+from itertools import repeat
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 import anyio
@@ -20,6 +21,8 @@ from .promise import Promise
 T = TypeVar("T")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
+
+Handler = Callable[[list[T]], Sequence[R | Exception]]
 
 BATCH_SIZE = 500
 
@@ -81,7 +84,7 @@ class Batcher(Generic[T, R]):
     for each item; an exception among them fails that item alone.
     """
 
-    def __init__(self, workers: Workers, handle: Callable[[list[T]], Sequence[R | Exception]]) -> None:
+    def __init__(self, workers: Workers, handle: Handler[T, R]) -> None:
         self._workers = workers
         self._handle = handle
         self._waiting: list[tuple[T, Promise[R]]] = []
@@ -126,3 +129,27 @@ class Batcher(Generic[T, R]):
         self._busy = bool(self._waiting)
         if self._busy:
             self._flush()
+
+
+class MixedBatcher:
+    """A `Batcher` for several kinds of item, so that the small reads which a turn waits for share one thread hop."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._batcher: Batcher[tuple[Handler[Any, Any], Any], Any] = Batcher(workers, _handle_each_kind)
+
+    def submit(self, handle: Handler[T, R], item: T) -> Awaitable[R]:
+        """Have `handle` called in the thread, with this item and the others that were submitted with it."""
+        return self._batcher.submit((handle, item))
+
+
+def _handle_each_kind(batch: list[tuple[Handler[Any, Any], Any]]) -> list[Any]:
+    kinds: dict[Handler[Any, Any], list[Any]] = {}
+    for handle, item in batch:
+        kinds.setdefault(handle, []).append(item)
+    outcomes: dict[Handler[Any, Any], Iterator[Any]] = {}
+    for handle, items in kinds.items():
+        try:
+            outcomes[handle] = iter(handle(items))
+        except Exception as error:
+            outcomes[handle] = repeat(error)
+    return [next(outcomes[handle]) for handle, _ in batch]

@@ -21,6 +21,9 @@ from .ledger import Ledger
 
 T = TypeVar("T")
 
+SHOW_SECONDS = 0.02
+SHOW_PATIENCE_SECONDS = 5 * SHOW_SECONDS  # how long another process waits for a turn to show, if that matters to it
+
 
 class SessionKey(Struct, frozen=True):
     profile: str  # the profile's folder name; the root's is empty
@@ -270,8 +273,11 @@ class Store(Protocol):
     def show_running(self, lease: Lease, label: str) -> Promise[bool]:
         """Let other processes see that a turn runs, until `show_idle` or a commit ends it, or this process dies.
 
-        The answer says whether the lease holds. It need not be awaited: a later commit still lands after this.
+        The answer says whether the lease holds.
         """
+
+    def show_soon(self, lease: Lease, label: str) -> None:
+        """Do as `show_running` does, within about SHOW_SECONDS. A turn that ends sooner costs no write."""
 
     def show_idle(self, lease: Lease) -> None:
         """End `show_running`, if no commit has."""

@@ -8,7 +8,7 @@ process has stopped showing that it is alive.
 import anyio
 
 from ..messages import Decision, Send
-from ..ports.store import Correction, Lease, Standing, TurnRecord
+from ..ports.store import SHOW_PATIENCE_SECONDS, Correction, Lease, Standing, TurnRecord
 from ..values.errors import NotTheClientsError, TurnConflictError, UsageError
 from ..values.events import Reply
 from ..values.position import Ticket, answered_ticket
@@ -31,6 +31,7 @@ async def reply_or_own(ownership: Ownership, send: Send, ticket: Ticket) -> Repl
     """The stored reply, or else the session, shown as running this turn, and the record of an attempt that failed."""
     label, offered_to, pause = label_of(ticket), None, FIRST_POLL_SECONDS
     queued_under: Lease | None = None
+    may_join = send.steer or isinstance(send.input, Decision)
     if not (known := ownership.mailbox.state) or not known.lease.durable:
         await ownership.profile.look()
     while True:
@@ -48,6 +49,9 @@ async def reply_or_own(ownership: Ownership, send: Send, ticket: Ticket) -> Repl
         if state and state.lease == standing.lease:
             if await store.show_running(state.lease, label).wait():
                 return state, record
+        elif standing.running is None and may_join:  # a turn may have begun there, and not show yet
+            may_join = False
+            await anyio.sleep(SHOW_PATIENCE_SECONDS)
         elif standing.running is None:
             await ownership.claim(label, unless_running=True)  # it may close a turn, so the record is read again
         elif not (record or send.steer or isinstance(send.input, Decision) or standing.running == label):

@@ -2,10 +2,11 @@
 
 from functools import partial
 
+import anyio
 from msgspec.structs import replace
 
 from ..messages import Inspect, Rebuild, Restore, View
-from ..ports.store import Change, Head, TurnRecord
+from ..ports.store import SHOW_PATIENCE_SECONDS, Change, Head, TurnRecord
 from ..values import drift
 from ..values.context import Backlog, Context, Frame, Trigger
 from ..values.errors import SupersededError, TurnConflictError
@@ -29,6 +30,8 @@ async def inspect(ownership: Ownership, message: Inspect) -> View:
 
 
 async def _own(ownership: Ownership, message: Inspect) -> State:
+    if message.between_turns:  # a turn may have begun in another process, and not show yet
+        await anyio.sleep(SHOW_PATIENCE_SECONDS)
     if message.between_turns and not await ownership.claim(unless_running=True):
         await ownership.standing()  # raises if the reason is that there is no such session
         raise TurnConflictError(DURING_TURN)

@@ -118,7 +118,7 @@ class Turn(TurnLoop):
             await asker.compare_early()
             state, failed = await ownership.own(), None
             self._label = str(state.context.end)
-            ownership.store(state.lease).show_running(state.lease, self._label)
+            ownership.store(state.lease).show_soon(state.lease, self._label)
         elif isinstance(found := await reply_or_own(ownership, self._send, ticket), Reply):
             return found
         else:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from stillframe_actors.kernel import MixedBatcher
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.snapshot import Snapshot
 
@@ -23,12 +24,19 @@ def is_postgres(store: str | None) -> bool:
 
 @asynccontextmanager
 async def open_store(
-    home: Path | None, store: str | None, share: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot
+    home: Path | None,
+    store: str | None,
+    share: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
+    lookups: MixedBatcher | None = None,
 ) -> AsyncIterator[tuple[SqlStore, ProfileStore | None]]:
-    """The store that `sessions.store` names, else the home's, else one in RAM. Only PostgreSQL holds profiles."""
+    """The store that `sessions.store` names, else the home's, else one in RAM. Only PostgreSQL holds profiles.
+
+    A SQLite file is as quick to ask as the home's other files, so its checks go with theirs in `lookups`.
+    """
     engine = _engine(home, store)
     async with AsyncExitStack() as stack:
-        sessions, profiles = SqlStore(engine, share), ProfileStore(engine) if is_postgres(store) else None
+        profiles = ProfileStore(engine) if is_postgres(store) else None
+        sessions = SqlStore(engine, share, None if profiles else lookups)
         stack.push_async_callback(sessions.close)
         if profiles:
             stack.push_async_callback(profiles.close)

@@ -1,14 +1,12 @@
 """The session store: one writer with group commit, and readers that never wait for it."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-import anyio
 from msgspec.structs import replace
 
-from stillframe_actors.kernel import Batcher, Promise, SharedWorkers, Workers
+from stillframe_actors.kernel import MixedBatcher, Promise, SharedWorkers, Workers
 from stillframe_actors.ports.store import (
     Commit,
     Correction,
@@ -25,14 +23,13 @@ from stillframe_actors.ports.store import (
 )
 from stillframe_actors.values.branching import Numbered
 from stillframe_actors.values.context import Frame
-from stillframe_actors.values.errors import StoreError
 from stillframe_actors.values.snapshot import Snapshot
 from stillframe_actors.values.transcript import Message
 
 from . import leases, reads, states, writes
 from .engine import Engine, Mode, Sql, decoding
-from .leases import Mark
 from .ledger import SqlLedger
+from .running import RunningTurns
 from .search import Search
 from .writer import Other, Writer
 
@@ -45,22 +42,20 @@ CLOSE_SECONDS = 60
 
 
 class SqlStore:
-    def __init__(self, engine: Engine, share: Callable[[Snapshot], Snapshot]) -> None:
+    def __init__(self, engine: Engine, share: Callable[[Snapshot], Snapshot], lookups: MixedBatcher | None) -> None:
         self._engine, self._share, self._durable = engine, share, engine.durable
         self._writing = SharedWorkers("store-writer", 1, spare=0)
         # The store in RAM has one connection, and so one thread.
         self._checking = Workers("store-checker", CHECKERS) if engine.durable else self._writing
         self._reading = SharedWorkers("store-reader", READERS, READERS) if engine.durable else self._writing
-        self._checks: Batcher[Lease, tuple[str, int] | None] = Batcher(self._checking, self._check_all)
-        self._looks: Batcher[str, states.Stored] = Batcher(self._checking, self._look_at_all)
+        self._lookups = lookups or MixedBatcher(self._checking)
         self.on_changes: Callable[[str, int], None] | None = None  # is told a profile's digest and count of changes
-        self._running: dict[Lease, str] = {}  # the label of each turn that this store shows as running
-        self._turn_began: anyio.Event | None = None
         self._search = Search(lambda profile, *query: self._read(profile, "statement", *query))
         self.ledger: SqlLedger = SqlLedger(
             partial(self._read, None), lambda write: self._writer.post(Other((), write)), engine.durable
         )
         self._writer: Writer = Writer(engine, self._writing, self.ledger)
+        self._running = RunningTurns(self._writer)
 
     @property
     def in_use(self) -> bool:
@@ -80,15 +75,7 @@ class SqlStore:
 
     async def renew_leases(self) -> None:
         """Keep showing this runtime's running turns as alive, until cancelled."""
-        while True:
-            if not self._running:
-                self._turn_began = anyio.Event()
-                await self._turn_began.wait()
-            await anyio.sleep(leases.RENEW_SECONDS)
-            if running := list(self._running):
-                with suppress(StoreError):  # the turns themselves report an outage
-                    for lost in await self._writer.submit(Other(running, partial(leases.renew, leases=running))):
-                        self._running.pop(lost, None)
+        await self._running.run()
 
     async def create(self, key: SessionKey, dump: Dump) -> Lease | None:
         creation = Other([key], partial(writes.create, key=key, dump=dump, durable=self._durable), adds=True)
@@ -100,11 +87,11 @@ class SqlStore:
             return None
         resumed = await self._write(key, leases.claim, key, label, unless_running, self._durable)
         if resumed and label is not None and self._durable:
-            self._keep_alive(resumed.lease, label)
+            self._running.keep_alive(resumed.lease, label)
         return self._shared(resumed)
 
     async def holds(self, lease: Lease) -> bool:
-        if (profile := await self._checks.submit(lease)) and self.on_changes:
+        if (profile := await self._lookups.submit(self._check_all, lease)) and self.on_changes:
             self.on_changes(*profile)
         return profile is not None
 
@@ -114,7 +101,7 @@ class SqlStore:
     async def profile_state(self, profile: str) -> states.Stored:
         if not self._durable and not self._engine.exists():  # known without a thread
             return states.Stored()
-        return await self._looks.submit(profile)
+        return await self._lookups.submit(self._look_at_all, profile)
 
     async def query(self, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T | None:
         """Run statements in one consistent read. None if there is no database yet."""
@@ -126,33 +113,34 @@ class SqlStore:
         """Run statements on one profile as part of the next commit."""
         return await self._write(SessionKey(profile, ""), query, *args, **kwargs)
 
+    async def note(self, profile: str, query: Callable[[Sql], None]) -> None:
+        """Like `change`, without waiting for the disk. A power cut before the next synced commit may undo it."""
+        await self._writer.submit(Other([SessionKey(profile, "")], query, synced=False))
+
     async def scrub(self, profile: str) -> None:
         """Remove what is left of a profile's overwritten records, in the database's files and the search index."""
         self._search.drop(profile)
         await self._writer.erase([])
 
     def show_running(self, lease: Lease, label: str) -> Promise[bool]:
-        if self._durable and self._running.get(lease) != label:  # no other process can see a session in RAM
-            self._keep_alive(lease, label)
-            return self._writer.post(Mark(lease, label))
+        if self._durable and not self._running.is_shown(lease, label):  # no other process can see a session in RAM
+            return self._running.show(lease, label)
         shown: Promise[bool] = Promise()
         shown.resolve(True)
         return shown
 
-    def show_idle(self, lease: Lease) -> None:
-        if self._running.pop(lease, None) is not None:
-            self._writer.post(Mark(lease, None))
+    def show_soon(self, lease: Lease, label: str) -> None:
+        if self._durable:
+            self._running.show_soon(lease, label)
 
-    def _keep_alive(self, lease: Lease, label: str) -> None:
-        self._running[lease] = label
-        if self._turn_began:
-            self._turn_began.set()
-            self._turn_began = None
+    def show_idle(self, lease: Lease) -> None:
+        self._running.hide(lease)
 
     async def commit(self, commit: Commit) -> bool:
+        self._running.before(commit)
         landed = bool(await self._writer.submit(commit, commit.change.messages))
-        if landed and commit.change.ends_turn:
-            self._running.pop(commit.lease, None)
+        if landed:
+            self._running.after(commit)
         return landed
 
     async def log(self, lease: Lease, requests: Sequence[LoggedRequest]) -> None:

@@ -43,7 +43,9 @@ class StoredHistory:
     async def notice(self, target: Target, text: str, at: float, read: Callable[[], Awaitable[str]]) -> None:
         number, latest, epoch = await self.store.query(_latest, self.profile, target) or (0, None, 0)
         if _is_new(text, latest) and tidy_text(await read()) == text:  # else it was read before the latest was made
-            await self.store.change(self.profile, _notice, self.profile, target, text, at, (number, latest, epoch))
+            await self.store.note(
+                self.profile, lambda sql: _notice(sql, self.profile, target, text, at, (number, latest, epoch))
+            )
 
     async def versions(self, target: Target) -> list[tuple[StoredVersion, str | None]]:
         return await self.store.query(versions, self.profile, target) or []

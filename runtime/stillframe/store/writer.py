@@ -29,6 +29,7 @@ class Other(msgspec.Struct, frozen=True):
     targets: Sequence[Lease | SessionKey]
     write: Callable[[Sql], Any]
     adds: bool = False  # it adds messages
+    synced: bool = True
 
 
 Write = Commit | Mark | Other
@@ -72,10 +73,10 @@ class Writer:
         return not adds or self._engine.run("statement", partial(ram_limit.holds_little, target=_targets(item)[0]))
 
     def _commit(self, batch: list[Write]) -> list[Any]:
-        """Write these in one transaction, and so with one fsync. Marks alone need none."""
+        """Write these in one transaction, and so with one fsync, if any of them needs that."""
         commits = [item for item in batch if isinstance(item, Commit)]
         marks = [item for item in batch if isinstance(item, Mark)]
-        synced = len(marks) < len(batch)
+        synced = bool(commits) or any(isinstance(item, Other) and item.synced for item in batch)
         entries = self._ledger.waiting() if synced else []
 
         def write(sql: Sql) -> list[Any]:
