@@ -21,6 +21,7 @@ from . import reasoning
 
 Json = dict[str, Any]
 
+_PIECE_BYTES = 3 * 2**18  # base64 takes three bytes at a time
 _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -61,12 +62,15 @@ def user_text(message: UserMessage) -> str:
     return text if text.strip() else "" if message.images or message.pdfs else "[empty message]"
 
 
-def in_base64(media: Image | File) -> str:
-    return base64.b64encode(media.data).decode()
+def in_base64(media: Image | File, prefix: str = "") -> orjson.Fragment:
+    """Make a JSON string of the data. It is encoded in pieces, between which a thread lets the event loop run."""
+    data = memoryview(media.data)
+    pieces = [base64.b64encode(data[at : at + _PIECE_BYTES]) for at in range(0, len(data), _PIECE_BYTES)]
+    return orjson.Fragment(b"".join([orjson.dumps(prefix)[:-1], *pieces, b'"']))
 
 
-def data_url(media: Image | File) -> str:
-    return f"data:{media.media_type};base64,{in_base64(media)}"
+def data_url(media: Image | File) -> orjson.Fragment:
+    return in_base64(media, f"data:{media.media_type};base64,")
 
 
 def file_fields(file: File) -> Json:

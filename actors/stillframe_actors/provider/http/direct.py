@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from ...kernel import Pacer, Workers
 from ...ports.transport import PushingBody, WireResponse
@@ -12,7 +12,7 @@ from .connection import UnreachableError
 from .parser import ResponseParser
 from .poller import Poller
 from .route import Route
-from .stream import Stream
+from .stream import PIECE_BYTES, Stream
 
 MOST_CONNECTING = 256  # so few that none waits for the handshake thread until its timeout
 CONNECTS_PER_PASS = 8
@@ -70,7 +70,10 @@ class DirectConnection(PushingBody):
         self._unread = b""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         with suppress(ConnectionError):  # a server that refuses a request may answer and close before it has all
-            await self._stream.send(b"POST %b HTTP/1.1\r\n%b\r\n%b" % (target, lines.encode(), body))
+            await self._stream.send(b"POST %b HTTP/1.1\r\n%b\r\n%b" % (target, lines.encode(), body[:PIECE_BYTES]))
+            for start in range(PIECE_BYTES, len(body), PIECE_BYTES):  # a large body is never copied whole
+                await checkpoint()
+                await self._stream.send(body[start : start + PIECE_BYTES])
         await self._urgent.watch(self._stream.socket, self._read_head)
         return WireResponse(self._parser.status, self._parser.headers, self)
 

@@ -7,7 +7,6 @@ from typing import Self
 
 import anyio
 from anyio.abc import SocketAttribute
-from anyio.lowlevel import checkpoint
 
 from ...kernel import Workers
 from .poller import Poller
@@ -52,14 +51,10 @@ class Stream:
             done = await workers.run(_advance, self._tls)
 
     async def send(self, data: bytes) -> None:
-        for start in range(0, len(data), PIECE_BYTES):
-            if start:
-                await checkpoint()
-            piece = data[start : start + PIECE_BYTES]
-            if self._tls:
-                self._tls.write(piece)
-                piece = self._outgoing.read()
-            await self._write(piece)
+        if self._tls:
+            self._tls.write(data)
+            data = self._outgoing.read()
+        await self._write(data)
 
     def receive(self) -> bytes:
         """Return what has arrived, which may be nothing. It never waits."""
