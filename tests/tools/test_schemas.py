@@ -13,7 +13,7 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, PositiveInt, create_model
 from pydantic.dataclasses import dataclass as pydantic_dataclass
 
-from stillframe import Runtime
+from stillframe import Runtime, hooks
 from stillframe.testing import ScriptedModel
 from tests.providers.wire import one_backend
 from tests.support.provider import calls
@@ -204,7 +204,7 @@ async def test_a_session_of_the_first_release_is_stale_only_if_a_tool_has_change
     assert [(b"$defs" in r.body, b"How many" in r.body) for r in model.requests] == [(True, False), (False, True)]
 
 
-async def test_tools_see_the_context_variables_of_the_runtimes_start_and_not_the_callers(start, use):
+async def test_tools_and_hooks_see_the_context_variables_of_the_runtimes_start_and_not_the_callers(start, use):
     variable = ContextVar("variable")
 
     def plain():
@@ -213,8 +213,13 @@ async def test_tools_see_the_context_variables_of_the_runtimes_start_and_not_the
     async def awaited():
         return variable.get()
 
+    async def note(_):
+        seen.add(variable.get())
+
+    seen, points = set(), (hooks.pre_llm_call, hooks.approve_tool, hooks.after_request)
     variable.set("at the start")
-    async with start(tools=[plain, awaited]) as runtime:
+    async with start(tools=[plain, awaited], hooks=[point(note) for point in points]) as runtime:
         variable.set("the caller's")
         session = await runtime.session()
         assert [await use(session, name) for name in ("plain", "awaited")] == ["at the start"] * 2
+    assert seen == {"at the start"}
