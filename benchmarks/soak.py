@@ -15,7 +15,7 @@ from pathlib import Path
 
 import anyio
 
-from stillframe import Runtime
+from stillframe import Agent, Runtime, hooks
 from stillframe_actors.ports.transport import WireResponse
 
 CONCURRENT = 50
@@ -23,7 +23,7 @@ TURNS_PER_SESSION = 10
 PROFILES = 20
 MESSAGE = "m" * 200
 REPLY = "r" * 100
-_STREAM = b'data: {"choices":[{"delta":{"content":"%b"},"finish_reason":"stop"}]}\n\n' % REPLY.encode()
+CALLS = {b"Refund it.": ("refund", {}), b"Ask the clerk.": ("clerk", {"task": MESSAGE})}  # by the user's message
 
 
 class Model:
@@ -32,17 +32,65 @@ class Model:
     @asynccontextmanager
     async def post(self, request):
         async def body():
-            yield _STREAM
+            yield b"data: %b\n\n" % json.dumps({"choices": [{"delta": delta, "finish_reason": "stop"}]}).encode()
 
+        delta = {"content": REPLY}
+        for message, (name, arguments) in CALLS.items():
+            if message in request.body[-30:]:
+                delta = {"tool_calls": [{"index": 0, "function": {"name": name, "arguments": json.dumps(arguments)}}]}
         yield WireResponse(200, {}, body())
 
 
+def refund() -> str:
+    return "refunded"
+
+
+@hooks.approve_tool
+async def defer_refunds(request):
+    return hooks.Defer() if request.name == "refund" else None
+
+
+async def paused_turn(session):
+    [waiting] = (await session.send("Refund it.")).pending
+    return await session.resolve(waiting.call_id, allow=True)
+
+
+async def steered_turn(session):
+    async with session.stream(MESSAGE):
+        return await session.steer("And be brief.")
+
+
+async def watched_turn(session):
+    await session.send(MESSAGE, turn_id="watched")
+    async with session.watch("watched") as events:
+        return [event async for event in events][-1].reply
+
+
+async def edited_turn(session):
+    await session.send(MESSAGE)
+    await (await session.fork(drop_turns=1)).delete()
+    await session.rewind()
+    return await session.send(MESSAGE)
+
+
+async def delegated_turn(session):
+    return await session.send("Ask the clerk.")
+
+
+UNUSUAL = (paused_turn, steered_turn, watched_turn, edited_turn, delegated_turn)
+
+
 async def converse(runtime, number, totals):
-    """Every session is dropped; one in ten is compressed, one in a hundred edits memory, one in fifty is deleted."""
+    """Hold one conversation, and drop its session.
+
+    One in three has an unusual turn, one in ten is compressed, one in a hundred edits memory, and one in fifty
+    is deleted.
+    """
     profile = f"user{number % PROFILES}"
-    session = await runtime.session(profile=profile)
+    session = await runtime.session(profile=profile, agent="desk")
     for turn in range(TURNS_PER_SESSION):
-        assert (await session.send(MESSAGE)).text == REPLY
+        unusual = turn == 3 and number % 3 == 0
+        assert (await (UNUSUAL[number % len(UNUSUAL)](session) if unusual else session.send(MESSAGE))).text == REPLY
         if turn == 5 and number % 10 == 0:
             await session.compress()
     totals["turns"] += TURNS_PER_SESSION
@@ -68,14 +116,19 @@ def sample(home, totals):
 
 async def soak(turns, home):
     sessions = turns // TURNS_PER_SESSION
-    config = {"compression": {"protect_last_n": 4}, "limits": {"resident_sessions": min(10_000, sessions // 10)}}
+    config = {
+        "compression": {"protect_last_n": 4},
+        "limits": {"resident_sessions": min(10_000, max(sessions // 10, 40))},
+    }
     numbers, totals, samples = itertools.count(), {"turns": 0, "kept_turns": 0}, []
 
     async def user(share):
         for _ in share:
             await converse(runtime, next(numbers), totals)
 
-    async with Runtime(home, config=config, model=Model()) as runtime:
+    config |= {"budget": {"daily_usd": 10**9}, "model": {"price": {"input": 1, "output": 1}}}
+    agents = {"desk": Agent(tools=[refund], delegates=["clerk"]), "clerk": Agent()}
+    async with Runtime(home, config=config, agents=agents, hooks=[defer_refunds], model=Model()) as runtime:
         for _ in range(10):
             share = iter(range(sessions // 10))
             async with anyio.create_task_group() as tasks:

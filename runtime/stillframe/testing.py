@@ -36,7 +36,7 @@ def call(name: str, /, **arguments: object) -> ToolCall:
 class ModelRequest:
     """What the model was sent, in the Chat Completions format."""
 
-    purpose: str  # "turn", "summary" or "review"
+    purpose: str  # as in a receipt: "turn", "summary", "review" and so on
     system: str
     messages: list[dict[str, Any]]  # after the system prompt
     tools: list[str]
@@ -77,6 +77,8 @@ class ScriptedModel:
             return self._summary
         if purpose == "review":
             return self._reviews.popleft() if self._reviews else "Nothing to save."
+        if purpose != "turn":  # a probe or a keep-alive ping, whose reply is thrown away
+            return "OK"
         if not self._steps:
             raise ProviderError(f"the ScriptedModel has no step left for request {len(self.requests)}")
         return self._steps.popleft()

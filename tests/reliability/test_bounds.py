@@ -83,7 +83,7 @@ async def test_everything_written_is_private_whatever_the_umask(home, start, pro
 
 
 def test_tasks_and_descriptors_level_off_as_sessions_come_and_go(anyio_backend):
-    """S5, at a small size. The full soak also judges memory."""
+    """This is the soak at a small size. The full one also judges memory."""
     command = [sys.executable, "-m", "benchmarks.soak", "--turns", "2000", "--backend", anyio_backend, "--no-verdict"]
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     samples = [json.loads(line) for line in output.splitlines()]

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -15,7 +14,8 @@ from contextlib import closing
 import pytest
 
 from stillframe.store import upgrade
-from tests.store.formats.make_dialects import FOLDER, MODELS, SHIP, speaking
+from tests.store.formats.make_dialects import MODELS, SHIP, speaking
+from tests.store.formats.saving import FOLDER, load
 from tests.support import postgres
 from tests.support.files import write
 from tests.support.small_disk import ROOT, on_a_small_disk
@@ -53,11 +53,8 @@ def store_url(request):
 
 
 def restore(version, home, url):
-    if url:
-        postgres.sql(url, (FOLDER / f"dialects-{version}.sql").read_text())
-        return
-    shutil.copy(FOLDER / f"dialects-{version}.sqlite", home / "stillframe.db")
-    for dialect in MODELS:
+    load(f"dialects-{version}", home, url)
+    for dialect in () if url else MODELS:
         write(home / f"profiles/{dialect}/memories/USER.md", "Lives in Bergen")
 
 

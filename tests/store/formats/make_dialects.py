@@ -6,11 +6,9 @@ so any release can run it. The model is the simulator, which signs its reasoning
 
 import enum
 import json
-import sqlite3
-import subprocess
 import sys
 import tempfile
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +17,9 @@ import anyio
 from stillframe import Image, Runtime
 from stillframe.simulator import Simulator
 from stillframe.testing import ManualClock
+from tests.store.formats.saving import FOLDER, save_postgres, save_sqlite
 from tests.support import postgres
 
-FOLDER = Path(__file__).parent
 PICTURE = Image(b"GIF89a\x01\0\x01\0\0\0\0;", "image/gif")
 MODELS = {
     "anthropic_messages": {"provider": "anthropic", "default": "claude-opus-5-5"},
@@ -105,21 +103,16 @@ async def make(home, url, save):
 
 
 async def main(version, scratch):
-    async def save_sqlite():
-        target = FOLDER / f"dialects-{version}.sqlite"
-        with closing(sqlite3.connect(scratch / "files/stillframe.db")) as old, closing(sqlite3.connect(target)) as new:
-            old.backup(new)
+    async def copy_file():
+        save_sqlite(scratch / "files", FOLDER / f"dialects-{version}.sqlite")
 
-    async def save_postgres():
-        command = [postgres.program("pg_dump"), "--inserts", "--no-owner", "--schema", "stillframe", url]
-        lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
-        kept = [line for line in lines if line and not line.startswith(("--", "\\"))]
-        (FOLDER / f"dialects-{version}.sql").write_text("\n".join(kept) + "\n")
+    async def copy_database():
+        save_postgres(url, FOLDER / f"dialects-{version}.sql")
 
-    last = await make(scratch / "files", None, save_sqlite)
+    last = await make(scratch / "files", None, copy_file)
     with postgres.serving() as server:
         url = server.new_database()
-        assert await make(scratch / "postgres", url, save_postgres) == last
+        assert await make(scratch / "postgres", url, copy_database) == last
     (FOLDER / f"dialects-{version}.json").write_text(json.dumps(last, indent=1) + "\n")
 
 
