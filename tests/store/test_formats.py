@@ -83,7 +83,8 @@ async def test_it_holds_every_kind_of_record(sample, home):
     assert {request.receipt.purpose for request in archive.requests} == {"turn", "summary", "review"}
     assert any(request.sent.end is None for request in archive.requests)
     assert mishaps.messages[0].images == (PICTURE,) and mishaps.messages[-1].interrupted
-    assert [bool(request.receipt.error) for request in mishaps.requests][:2] == [False, True]
+    turns = [request.receipt for request in mishaps.requests if request.receipt.purpose == "turn"]
+    assert [bool(receipt.error) for receipt in turns][:2] == [False, True]
     assert mishaps.requests[0].receipt.usage.cache_read_tokens == 256
 
 
