@@ -162,7 +162,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
         )
 
     async def _watch(self) -> _Watched:
-        """One batched look at the files' stamps. Only if they moved is anything opened."""
+        """Return the settings and memory.
+
+        Their files are opened only if one batched look finds that a stamp has moved.
+        """
         profile, known = self._profile, self._watched
         paths = known.paths if known else profile.watched(await profile.settings(look=False))
         stamps = profile.revision, await self._source_cache.stamps(paths)
@@ -211,7 +214,7 @@ class AssemblerActor(Actor[AssemblerMessage]):
         return self._catalogue[1], [*soul, *rules]
 
     async def _recall(self, settings: Settings, exact: bool) -> list[Document]:
-        """A block from each external memory provider."""
+        """Ask each external memory provider for its block of the prompt."""
         hooks, now = self._peers.hooks["memory_provider"], self._peers.clock.now()
         if not hooks or (self._external and not exact and now - self._external[0] < LAG_SECONDS):
             return self._external[1] if self._external else []

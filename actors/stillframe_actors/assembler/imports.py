@@ -48,7 +48,10 @@ class Imports:
                 yield from self.of(target, document.text or "", depth + 1)
 
     def _refusal(self, target: Path, exists: bool, depth: int) -> str | None:
-        """A cloned repository, or a model that can write files, could name any secret."""
+        """Say why a file may not be imported, if so.
+
+        A cloned repository, or a model that can write files, could name any secret.
+        """
         if not target.is_relative_to(self._project):
             return "that is outside the project"
         if not exists:

@@ -97,7 +97,10 @@ def _skill_files(folder: str, trail: tuple[str, ...], present: Container[str]) -
 
 
 def _may_lead_to_skill(entry: os.DirEntry[str]) -> bool:
-    """A link is not followed here, so that a broken one does not cost its neighbours."""
+    """Whether an entry is worth looking into.
+
+    A link is not followed here, so that a broken one does not cost its neighbours.
+    """
     return entry.is_symlink() or entry.is_dir() or entry.name.lower() == "skill.md"
 
 
@@ -135,7 +138,10 @@ def _parse(path: Path, category: str) -> Skill | Notice | None:
 
 
 def _fields(header: str, path: Path) -> dict[str, Any]:
-    """People write `Use for: reviews`, `[file] [format]` or `Fix #12` and mean text, so such values are quoted."""
+    """Parse a skill's front matter.
+
+    People write `Use for: reviews`, `[file] [format]` or `Fix #12` and mean text, so such values are quoted.
+    """
     quoted = _PROSE_FIELD.sub(_quote, header)
     fields = parse_yaml("\n" + quoted, path)
     if not isinstance(fields, dict | None):

@@ -33,7 +33,7 @@ class SourceCache:
         return await self._lookups.submit(_stamp_all, paths) if paths else ()
 
     async def read(self, wanted: list[Reading], exact: bool) -> list[Any]:
-        """Each result as of now, or, unless `exact`, as of up to a second ago. It takes one thread hop at most."""
+        """Get each result as of now, or, unless `exact`, as of up to a second ago. It takes one thread hop at most."""
         now, results, due = self._clock.now(), {}, {}
         for reading in wanted:
             read_at, results[reading] = self._results.get(reading, (-math.inf, None))
@@ -47,7 +47,7 @@ class SourceCache:
         return [results[reading] for reading in wanted]
 
     def share(self, snapshot: Snapshot) -> Snapshot:
-        """The one copy of this snapshot in RAM."""
+        """Return the one copy of this snapshot in RAM, so that sessions with the same prompt share it."""
         return self._snapshots.setdefault(snapshot.digest, snapshot)
 
 

@@ -51,7 +51,7 @@ class MemoryActor(Actor[MemoryMessage]):
         return await self._workers.run(with_diffs, MEMORY_FILES[target], stored)
 
     async def _versions(self, target: Target, settings: Settings) -> list[tuple[StoredVersion, str | None]]:
-        """The last is the text as it is, even with memory off, when that is not recorded."""
+        """List a file's versions. The last is the text as it is, even with memory off, when that is not recorded."""
         memory = self._profile.memory(settings)
         async with self._writing[target]:
             text = entries.tidy_text(await memory.read(target))
@@ -63,7 +63,7 @@ class MemoryActor(Actor[MemoryMessage]):
         return stored
 
     async def _revert(self, revert: Revert) -> None:
-        """The limit does not apply, since the file has held this text before."""
+        """Bring back a version. The size limit does not apply, since the file has held this text before."""
         settings, epoch = await self._profile.settings(), self._profile.epoch
         texts = {stored.version: stored.text for stored, _ in await self._versions(revert.target, settings)}
         if (text := texts.get(revert.version)) is None:
@@ -100,7 +100,10 @@ class MemoryActor(Actor[MemoryMessage]):
             return written
 
     async def _author(self, write: Write, settings: Settings) -> Author:
-        """Refuse a session that was erased, or lost words, after it was loaded: it may still know them."""
+        """Say who makes a write.
+
+        Refuse a session that was erased, or lost words, after it was loaded: it may still know them.
+        """
         now, recorded = self._peers.clock.now(), settings.memory.memory_enabled
         if write.lease is None:
             return Author(write.by, now, recorded=recorded)

@@ -37,7 +37,7 @@ class RamMemory:
 
 
 class FileMemory:
-    """Writes have their own threads, so that no read waits for an fsync."""
+    """Memory in a profile's folder. Writes have their own threads, so that no read waits for an fsync."""
 
     def __init__(self, folder: Path, readers: Workers, writers: Workers, history: MemoryHistory) -> None:
         self._folder, self._readers, self._writers, self.history = folder, readers, writers, history
@@ -46,7 +46,7 @@ class FileMemory:
         return await self._readers.run(read_text, self._folder / MEMORY_FILES[target]) or ""
 
     async def update(self, target: Target, edit: Edit, author: Author) -> None:
-        """Polls for the lock, because a thread that is blocked on it could not be cancelled."""
+        """Edit a file under its lock. It polls, because a thread that is blocked on the lock could not be cancelled."""
         path = self._folder / MEMORY_FILES[target]
         deadline, pause = anyio.current_time() + LOCK_SECONDS, 0.001
         try:
@@ -72,7 +72,10 @@ class FileMemory:
 
 
 async def _record(history: MemoryHistory, target: Target, before: str, after: str, author: Author) -> None:
-    """The write has been made, so it must not fail now. Its text is noticed later, as an edit to the file."""
+    """Record a version, and only log a failure.
+
+    The write has been made, so it must not fail now. Its text is noticed later, as an edit to the file.
+    """
     try:
         with anyio.CancelScope(shield=True):
             await history.record(target, before, after, author)
@@ -81,7 +84,7 @@ async def _record(history: MemoryHistory, target: Target, before: str, after: st
 
 
 def _try_lock(path: Path) -> int | None:
-    """The descriptor that holds the lock until it is closed, or None if another has it."""
+    """Take a file's lock, and return the descriptor that holds it until closed, or None if another has it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)  # never deleted, or two could hold "the" lock
     try:
@@ -95,7 +98,7 @@ def _try_lock(path: Path) -> int | None:
 
 
 def _edit(path: Path, edit: Edit) -> tuple[str, str] | None:
-    """The text before and after, if it was changed."""
+    """Edit a file, and return its text before and after if it changed. This blocks."""
     if (text := edit(before := read_text(path) or "")) is None:
         _temporary(path).unlink(missing_ok=True)  # a crash may have left text there that is now to be forgotten
         return None
@@ -104,7 +107,7 @@ def _edit(path: Path, edit: Edit) -> tuple[str, str] | None:
 
 
 def _temporary(link: Path) -> Path:
-    """One name for each lock, so that the next write reuses what a crash left behind."""
+    """Name the temporary file. There is one for each lock, so that the next write reuses what a crash left behind."""
     return link.resolve().with_name(f".mem_{digest(os.fsencode(link.parent.resolve() / link.name))[:12]}.tmp")
 
 

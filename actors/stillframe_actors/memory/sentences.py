@@ -80,7 +80,10 @@ def _next_space(gap: str, at: int) -> tuple[int, int]:
 
 @lru_cache(maxsize=1024)
 def _kind(character: str) -> Literal["stop", "pause", "other"]:
-    """A stop ends sentences. A pause, such as a semicolon, a bullet or an emoji, sometimes stands between two facts."""
+    """Classify a punctuation mark.
+
+    A stop ends sentences. A pause, such as a semicolon, a bullet or an emoji, sometimes stands between two facts.
+    """
     name, category = unicodedata.name(character, ""), unicodedata.category(character)
     if _WITHIN_SENTENCE.search(name) or character in "°©®™":
         return "other"

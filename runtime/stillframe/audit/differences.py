@@ -66,7 +66,7 @@ def common_tokens(old: list[Piece], new: list[Piece]) -> int:
 
 
 def first_difference(old: Prompt, new: Prompt) -> Difference | None:
-    """None if one prompt only adds messages to the other."""
+    """Find where two prompts first differ. The result is None if one only adds messages to the other."""
     if old.scope != new.scope:
         name = next((name for name, value in new.settings.items() if old.settings.get(name) != value), "model")
         return _compare("settings", name, old.settings.get(name), new.settings[name])

@@ -4,7 +4,9 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-_KEY = re.compile(rb"sk-[\w-]{16,}|AIza[\w-]{35}")
+from ..config.saved import VENDOR_KEY
+
+_KEY = re.compile(VENDOR_KEY.encode())
 _FIELD = re.compile(rb'("(?:authorization(?:_token)?|(?:x-)?api[-_]key)"\s*:\s*")((?:[^"\\]|\\.)+)', re.IGNORECASE)
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHORTEST = 12  # a shorter key is a placeholder such as "any", which prompts also hold as an ordinary word
@@ -21,7 +23,10 @@ def without_keys(body: bytes, headers: Mapping[str, str] | None = None) -> bytes
 
 
 def _within_word(found: re.Match[bytes]) -> bool:
-    """As in "task-with-a-very-long-name". The letter of an escape, such as JSON's newline, starts no word."""
+    """Whether a match is only a part of a word.
+
+    As in "task-with-a-very-long-name". The letter of an escape, such as JSON's newline, starts no word.
+    """
     before = found.string[max(found.start() - 2, 0) : found.start()]
     return before[-1:].isalpha() and before[:1] != b"\\"
 

@@ -115,7 +115,7 @@ def _history(old: Prompt, new: Prompt, difference: Difference) -> Mend:
 
 
 def _with_markers(mend: Mend, prompt: Prompt) -> Mend:
-    """Mending a change saves nothing while the request has no marker."""
+    """Add advice on markers where there are none. Mending a change saves nothing while the request has no marker."""
     if prompt.marked != 0:
         return mend
     return Mend(mend.problem, f"{mend.action}; then add a cache marker, as there is none", no_markers(prompt).setting)

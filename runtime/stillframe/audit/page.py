@@ -40,7 +40,7 @@ dt { color: #555; font-size: 13px } dd { margin: 0; padding: .1em .4em; backgrou
 Each bar is a share of all that was lost.</p>
 <ol id="findings">{% for finding in findings %}<li>
 <p><b>{{ finding.cause }}</b>: {{ text.loss(finding.lost_tokens, finding.lost_cost) }},
-in {{ text.counted(finding.requests, "request") }}</p>
+in {{ text.count(finding.requests, "request") }}</p>
 <div class="bar" style="width: {{ (100 * share(finding)) | round(1) }}%"></div>
 <p>{{ text.advice(finding) }}.</p>
 {% if text.setting(finding) %}<p><code>{{ finding.setting }}</code></p>{% endif %}

@@ -97,7 +97,7 @@ class Report:
         return request
 
     def findings(self) -> list[Finding]:
-        """The costliest first."""
+        """List the findings, the costliest first."""
         for mend, finding in self._findings.items():
             if finding.lost_cost is not None:
                 finding.saving = finding.lost_cost - self._longer_ttl_cost * mend.longer_ttl

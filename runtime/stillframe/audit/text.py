@@ -2,20 +2,13 @@
 
 import json
 
+from ..figures import count, dollars
 from .auditor import Audited
 from .report import Finding, LeftOut, Report
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
-
-
 def loss(tokens: int, cost: float | None) -> str:
     return f"{tokens:,} tokens" + ("" if cost is None else f", {dollars(cost)}")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def answer(report: Report) -> list[str]:
@@ -64,10 +57,10 @@ def summary(report: Report) -> list[str]:
     elif totals.reported == totals.requests:
         source = "Tokens read are the provider's own figures."
     else:
-        predicted = counted(totals.requests - totals.reported, "request")
+        predicted = count(totals.requests - totals.reported, "request")
         source = f"For {predicted} with no cache figures in a usage, tokens are predicted by the simulator's rules."
     return [
-        f"{counted(totals.requests, 'request')} in {counted(totals.conversations, 'conversation')} read "
+        f"{count(totals.requests, 'request')} in {count(totals.conversations, 'conversation')} read "
         f"{totals.read_tokens:,} of {totals.input_tokens:,} input tokens from cache "
         f"({totals.read_tokens / max(totals.input_tokens, 1):.0%}).",
         f"Lost: {lost}, which is {waste(report)}.",
@@ -87,9 +80,9 @@ def warnings(report: Report) -> list[str]:
         *_left_out(report.other_paths, "went to another path", report.unit, most=1),
     ]
     if 0 < report.totals.unpriced < report.totals.requests:
-        found.append(f"The dollars leave out {counted(report.totals.unpriced, 'request')} to models with no price.")
+        found.append(f"The dollars leave out {count(report.totals.unpriced, 'request')} to models with no price.")
     if report.forgotten:
-        forgotten = counted(report.forgotten, "conversation")
+        forgotten = count(report.forgotten, "conversation")
         found.append(f"The audit had no room for {forgotten}; a later request of one counts as a first request.")
     return found
 
@@ -97,7 +90,7 @@ def warnings(report: Report) -> list[str]:
 def _left_out(left_out: LeftOut, why: str, unit: str, most: int | None = None) -> list[str]:
     named = [f"Left out {reason}" for reason in left_out.named[:most]]
     more = left_out.count - len(named)
-    return [*named, f"Left out {counted(more, f'more {unit}')} that {why}."] if more else named
+    return [*named, f"Left out {count(more, f'more {unit}')} that {why}."] if more else named
 
 
 def is_notable(request: Audited) -> bool:
@@ -122,7 +115,7 @@ def ranking(report: Report) -> list[str]:
     """The findings, costliest first, each with its mend."""
     found = []
     for rank, finding in enumerate(report.findings(), 1):
-        size = f"{loss(finding.lost_tokens, finding.lost_cost)}, in {counted(finding.requests, 'request')}"
+        size = f"{loss(finding.lost_tokens, finding.lost_cost)}, in {count(finding.requests, 'request')}"
         found += [f"{rank}. {finding.cause}: {size}", f"   {advice(finding)}"]
         if setting(finding):
             found.append(f"   {finding.setting}")

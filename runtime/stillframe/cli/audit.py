@@ -1,11 +1,11 @@
 """`stillframe audit`."""
 
+import itertools
 import os
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, aclosing
-from itertools import count
 from pathlib import Path
 from typing import IO, BinaryIO, Literal
 
@@ -21,6 +21,7 @@ from ..audit.listener import Listener, Upstream
 from ..audit.log import lines
 from ..audit.page import render_page
 from ..audit.report import Report
+from ..figures import count
 from ..simulator import SimulatorOptions, serve
 from .common import json_option, printable_json
 from .miss_log import miss_log
@@ -100,14 +101,14 @@ def command(
     for warning in text.warnings(report):
         warn(warning)
     if report.unreadable.count:
-        unread = text.counted(report.unreadable.count, report.unit)
+        unread = count(report.unreadable.count, report.unit)
         raise UsageError(f"{unread} could not be read; the first is {report.unreadable.named[0].partition(':')[0]}")
     if max_waste is not None and report.totals.waste > max_waste:
         raise click.ClickException(f"{text.waste(report)} was lost, and --max-waste is {max_waste * 100:g}%")
 
 
 def _check_page(page: Path, logs: list[Path | None]) -> None:
-    """Fail before the audit, since what was heard cannot be heard again."""
+    """Refuse an --html file before the audit, since what was heard cannot be heard again."""
     if not os.access(page.parent, os.W_OK):
         raise UsageError(f"--html: the folder {page.parent} does not exist, or cannot be written to")
     if page.resolve() in [log.resolve() for log in logs if log]:
@@ -123,7 +124,7 @@ async def _listen(
     as_json: bool,
 ) -> bool:
     """Audit what is heard until a signal comes. Returns whether a simulator gave the answers."""
-    numbers = count(1)
+    numbers = itertools.count(1)
     saved: IO[bytes] | None = None
 
     def heard(line: bytes) -> None:
@@ -173,7 +174,10 @@ def _print_text(report: Report, requests: Iterator[Audited]) -> None:
 
 
 def _print_json(report: Report, requests: Iterator[Audited]) -> None:
-    """The requests come last, one on each line, so that they need not be in memory together."""
+    """Print the report as JSON.
+
+    The requests come last, one on each line, so that they need not be in memory together.
+    """
     totals = {**msgspec.structs.asdict(report.totals), "waste": report.totals.waste, "simulated": report.simulated}
     head = {
         "answer": " ".join(text.answer(report)),

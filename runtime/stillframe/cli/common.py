@@ -20,7 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _inherit(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    """The option may also come before the subcommand, as in `stillframe -p work chat`."""
+    """Take an option's value from before the subcommand too, as in `stillframe -p work chat`."""
     key = f"stillframe.{option.name}"
     if value == "":  # as from a shell variable that is not set
         raise click.BadParameter("it is empty.")
@@ -68,7 +68,10 @@ def current_folder() -> str:
 
 
 def locate(home: Path | None, profile: str | None) -> Place:
-    """The profile is the flag's, else that of a home ending in profiles/NAME, else the one last chosen."""
+    """Find the home and the profile.
+
+    The profile is the flag's, else that of a home ending in profiles/NAME, else the one last chosen.
+    """
     given = home or os.environ.get("STILLFRAME_HOME") or os.environ.get("HERMES_HOME") or "~/.stillframe"
     path = Path(os.path.expanduser(given))
     root = path if path.is_absolute() else Path(current_folder(), path)
@@ -85,7 +88,7 @@ def locate(home: Path | None, profile: str | None) -> Place:
 
 
 def printable(text: str) -> str:
-    """Control characters from a model or a file could drive the terminal, so they are shown as escapes."""
+    """Show control characters as escapes, since those from a model or a file could drive the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", clean(text.replace("\r\n", "\n")))
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
+from ..figures import count
 from ..forgetting.job import Forgotten
 from .common import echo_json, home_option, json_option, profile_option
 from .homes import confirm, find, run_in_home, yes_option
-from .output import count, note, one_line, say, warn
+from .output import note, one_line, say, warn
 
 SHOWN = 20  # IDs of sessions
 

@@ -55,7 +55,7 @@ def run_in_home(place: Place, work: Callable[[Runtime], Awaitable[T]], *, create
 
 
 async def stored_sessions(runtime: Runtime, place: Place, ids: Iterable[str]) -> list[SessionInfo]:
-    """Those named, or all if none is. One wrong ID stops a command before it has done anything."""
+    """List the named sessions, or all if none is. One wrong ID stops a command before it has done anything."""
     stored = {info.id: info for info in await runtime.sessions(profile=place.profile)}
     wanted = [arguments.identifier(id, "ID") for id in dict.fromkeys(ids)]
     if missing := [id for id in wanted if id not in stored]:

@@ -8,11 +8,12 @@ import click
 from rich.text import Text
 
 from ..config.presets import PRESETS
+from ..figures import count
 from ..lab import experiments
 from ..lab.findings import Experiment, Report, Step
 from .common import echo_json, json_option
 from .models import Flags, choose, model_options
-from .output import cached, count, say, table, waiting
+from .output import cached, say, table, waiting
 
 SHORT_REPLY = 32
 THINKING_REPLY = 2048  # hosted models may spend most of a reply on reasoning

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.keep_alive import KeepAlive
 
+from ..figures import dollars
 from ..loadtest import scratch_home, tables
 from ..loadtest.advice import advise
-from ..loadtest.figures import dollars
 from ..loadtest.results import Report, TraceReport, WorkloadReport, policy_runs
 from ..loadtest.runs import LoadTest, variants
 from ..loadtest.scenario import LIVE_DEFAULTS, Scenario, build_scenario, convert, read_scenario
@@ -59,7 +59,7 @@ def command(ctx: click.Context, /, **flags: Any) -> None:
         flags["html"].write_text(render_page(report), encoding="utf-8", errors="replace")
     if report.interrupted:
         ctx.exit(INTERRUPTED)
-    _judge(report, flags["min_hit_rate"], flags["max_cost"])
+    _check_limits(report, flags["min_hit_rate"], flags["max_cost"])
 
 
 def _replay_sessions(flags: dict[str, Any], given: set[str]) -> Report:
@@ -86,14 +86,14 @@ def _replay_trace(flags: dict[str, Any], given: set[str], capacities: list[float
 
 def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Report:
     server = Server(flags["base_url"], flags["api_key_env"], flags["budget"]) if "base_url" in given else None
-    material = scratch_home.Material()
+    contents = scratch_home.HomeContents()
     if "from_home" in given:
-        material = scratch_home.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
+        contents = scratch_home.read_home(*locate(flags["from_home"] or flags["home"], flags["profile"]))
     elif flags["home"] or flags["profile"]:
-        material = scratch_home.Material(
+        contents = scratch_home.HomeContents(
             notices=("the prompts were generated; add --from-home to use those of your home",)
         )
-    values: dict[str, Any] = (LIVE_DEFAULTS if server else {}) | material.defaults
+    values: dict[str, Any] = (LIVE_DEFAULTS if server else {}) | contents.defaults
     values |= read_scenario(flags["scenario"]) if flags["scenario"] else {}
     for name in sorted(given & set(Scenario.__struct_fields__)):
         convert({name: flags[name]}, Scenario, spelling=flag)
@@ -109,13 +109,13 @@ def _play(flags: dict[str, Any], given: set[str], capacities: list[float]) -> Re
     scenario = sized[0] if len(sized) == 1 else scenario
     scenarios = [each for one in sized or [scenario] for each in (variants(one) if flags["compare"] else [one])]
     if server and not server.loopback:
-        estimate = _run(LoadTest(scenario, material, None), scenarios, flags["compare"], "Estimating")
+        estimate = _run(LoadTest(scenario, contents, None), scenarios, flags["compare"], "Estimating")
         _check_budget(estimate, server.budget)
     if server and "model" not in values:
         raise UsageError("--base-url needs --model, the name that the server knows it by")
     if flags["receipts"]:
         flags["receipts"].write_bytes(b"")
-    return _run(LoadTest(scenario, material, server, flags["receipts"]), scenarios, flags["compare"], "Turns")
+    return _run(LoadTest(scenario, contents, server, flags["receipts"]), scenarios, flags["compare"], "Turns")
 
 
 def _run(test: LoadTest, scenarios: list[Scenario], compare: bool, label: str) -> WorkloadReport:
@@ -143,7 +143,7 @@ def _check_budget(estimate: WorkloadReport, budget: int | None) -> None:
         raise UsageError(f"the estimate is over the budget of {budget:,} tokens, so nothing was sent")
 
 
-def _judge(report: Report, minimum: float | None, max_cost: float | None) -> None:
+def _check_limits(report: Report, minimum: float | None, max_cost: float | None) -> None:
     """Fail if a run ended early, or missed a limit that was set for it."""
     gated = minimum is not None or max_cost is not None
     if isinstance(report, WorkloadReport):
@@ -168,7 +168,10 @@ def _judge(report: Report, minimum: float | None, max_cost: float | None) -> Non
 
 @contextmanager
 def _stop_signals() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C, so that a job that is stopped still reports, even one started with SIGINT ignored."""
+    """Handle the signals that stop a run.
+
+    SIGTERM acts as Ctrl-C, so that a job that is stopped still reports, even one started with SIGINT ignored.
+    """
     interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
     terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:

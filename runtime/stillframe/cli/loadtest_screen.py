@@ -45,7 +45,7 @@ def show_report(report: Report) -> None:
 
 @contextmanager
 def show_progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and an occasional line in a log."""
+    """Show progress: a bar on a terminal, and an occasional line in a log."""
     console = Console(stderr=True)
     if console.is_terminal:
         columns = *Progress.get_default_columns(), MofNCompleteColumn()

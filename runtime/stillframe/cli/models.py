@@ -45,7 +45,7 @@ class Flags(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        """As they would be typed."""
+        """The flags, as they would be typed."""
         given = [(f"--{name.replace('_', '-')}", value) for name, value in self._asdict().items() if value]
         return [word for pair in given for word in pair]
 
@@ -77,7 +77,7 @@ def model_options(command: F) -> F:
 
 
 def choose(folders: tuple[Path, ...], flags: Flags) -> Choice:
-    """Blocks. `folders` hold the profile's config.yaml and .env."""
+    """Choose the model, from the flags and the config.yaml and .env in `folders`. This blocks."""
 
     def load(model: dict[str, Any]) -> Settings:
         return ConfigLoader((Overlay("the command line", {"model": model}),), in_process=False).load(folders, None)
@@ -129,7 +129,7 @@ def _has_no_endpoint(model: ModelSettings) -> bool:
 
 
 def _candidates(name: str) -> list[str]:
-    """A model's name is only ever offered to the provider that it belongs to."""
+    """List the providers to try. A model's name is only ever offered to the provider that it belongs to."""
     if not name:
         return list(DEFAULT_MODELS)
     return [provider for pattern, provider in _MAKERS.items() if re.match(pattern, name)][:1]

@@ -29,12 +29,12 @@ def warn(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """A remark that is not the command's result, so it stays out of a pipe."""
+    """Print a remark to standard error. It is not the command's result, so it stays out of a pipe."""
     say(text, err=True, dim=True)
 
 
 def waiting(text: str) -> AbstractContextManager[object]:
-    """A spinner, for work that takes a while on a real model."""
+    """Show a spinner, for work that takes a while on a real model."""
     console = Console(stderr=True)
     return console.status(text) if console.is_terminal else nullcontext()
 
@@ -45,7 +45,7 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def literal(text: str) -> str:
-    """For text that a person is to approve: it must read in the order in which it will run."""
+    """Escape text that a person is to approve, so that it reads in the order in which it will run."""
     return _REORDERING.sub(lambda match: f"\\u{ord(match[0]):04x}", printable(text))
 
 
@@ -65,10 +65,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], indent:
 
 def when(moment: float) -> str:
     return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def figure(tokens: int | None) -> str:

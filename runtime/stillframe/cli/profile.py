@@ -12,12 +12,13 @@ from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.text import clean
 
 from ..exporting import profile_lines
+from ..figures import count
 from ..home import create_profile
 from ..runtime import Runtime, system_of
 from . import exporting
 from .common import CHOSEN_PROFILE, ROOT_NAME, Place, echo_json, home_option, json_option, locate, profile_option
 from .homes import confirm, find, run_in_home, yes_option
-from .output import count, note, say, table
+from .output import note, say, table
 
 
 @click.group()
@@ -137,7 +138,7 @@ def export(output: Path | None, home: Path | None, profile: str | None, yes: boo
 
 
 def _read_changes(changes: tuple[str, ...]) -> dict[str, Any]:
-    """Each value is read as it would be in config.yaml."""
+    """Turn KEY=VALUE arguments into settings. Each value is read as it would be in config.yaml."""
     config: dict[str, Any] = {}
     for change in changes:
         path, equals, value = change.partition("=")
@@ -160,7 +161,7 @@ def _exists(place: Place) -> bool:
 
 
 def _checked(name: str) -> str:
-    """The library takes any name. One that is to be chosen must come back from a line in a file as it went in."""
+    """Refuse a name that would not come back from a line in a file as it went in. The library takes any name."""
     if not name or name != name.strip() or not name.isprintable():
         raise UsageError(f"NAME must be printable text with no space at either end, not {name!r}")
     return name

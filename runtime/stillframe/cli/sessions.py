@@ -9,14 +9,15 @@ import msgspec
 from stillframe_actors.ports.store import Dump
 from stillframe_actors.provider.dialects import encode
 from stillframe_actors.values.errors import UsageError
-from stillframe_actors.values.transcript import Message, as_history
+from stillframe_actors.values.transcript import Message
 
 from .. import arguments, retention
+from ..figures import count
 from ..runtime import Runtime, system_of
 from . import copy, exporting, session_import, timeline
 from .common import Place, echo_json, home_option, json_option, printable_json, profile_option
 from .homes import confirm, find, run_in_home, stored_sessions, yes_option
-from .output import count, note, one_line, say, table, when
+from .output import note, one_line, say, table, when
 
 
 @click.group()
@@ -54,7 +55,12 @@ def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
 @json_option
 def show(id: str, home: Path | None, profile: str | None, as_json: bool) -> None:
     """Show the whole conversation, summarised turns included."""
-    history = list(as_history(message for _, message in _read(find(home, profile), id).kept()))
+    place = find(home, profile)
+
+    async def read(runtime: Runtime) -> list[Message]:
+        return await (await runtime.session(id, profile=place.profile, create=False)).history()
+
+    history = run_in_home(place, read)
     if as_json:
         echo_json(history)
     else:

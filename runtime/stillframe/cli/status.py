@@ -14,11 +14,12 @@ from stillframe_actors.values.snapshot import MODEL, SKILLS, TOOLS
 from stillframe_actors.values.text import clean, estimate_tokens
 
 from .. import arguments
+from ..figures import count
 from ..runtime import Runtime, system_of
 from .common import Place, current_folder, echo_json, home_option, json_option, profile_option
 from .homes import WORKSPACE_TOOLS, cwd_option, find, run_in_home
 from .models import Choice, Flags, choose, model_options
-from .output import count, one_line, say, table
+from .output import one_line, say, table
 
 _HERMES_ONLY = {
     "plugins": "Hermes's plugins are not loaded",

@@ -7,7 +7,8 @@ from msgspec import Struct
 from stillframe_actors.ports.store import Dump
 from stillframe_actors.values.receipts import Receipt, total_usage
 
-from .output import cache_outcome, cached, count, figure, one_line, say, when
+from ..figures import count
+from .output import cache_outcome, cached, figure, one_line, say, when
 
 
 class Request(Struct, frozen=True, tag="request"):
@@ -37,7 +38,7 @@ def of(dump: Dump) -> list[Request | Snapshot]:
 
 
 def _order(entry: Request | Snapshot) -> tuple[int, int]:
-    """Not by time: the machines that served a session may disagree about that."""
+    """Place an entry in the timeline. Its time is not used, since the machines that served a session may disagree."""
     return (entry.generation, 0) if isinstance(entry, Snapshot) else (entry.receipt.generation, entry.number)
 
 

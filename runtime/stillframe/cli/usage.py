@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from stillframe_actors.ports.ledger import DELETED, UsageKey, UsageRow
 
-from ..loadtest.figures import dollars, percent
+from ..figures import count, dollars, percent
 from ..runtime import Runtime
 from ..usage import KEYS, checked_keys, regroup
 from .common import ROOT_NAME, echo_json, home_option, json_option, profile_option
 from .homes import find, run_in_home
-from .output import count, note, say, table
+from .output import note, say, table
 
 _COMPARE = "`stillframe loadtest --replay --compare` says"
 _MENDS = {

@@ -13,6 +13,7 @@ from stillframe_actors.values.settings import Settings
 from .variables import VARIABLE
 
 MAX_BYTES = 64 * 1024
+VENDOR_KEY = r"sk-[\w-]{16,}|AIza[\w-]{35}"
 
 _SECTIONS = frozenset(Settings.__struct_fields__) - {"loaded"}
 _NOT_SAVED = {
@@ -22,7 +23,7 @@ _NOT_SAVED = {
 }
 _SECRET_NAME = re.compile(r"(^|[._-])(api_?key|key|token|secret|password|auth(orization)?|headers)(\.|$)", re.I)
 # A URL with a password or a query, the value of an Authorization header, or a key in a vendor's well-known form.
-_SECRET_VALUE = re.compile(r"^\s*\w+://([^/\s]*@|\S*\?)|^Bearer \S+$|(?<![\w-])(sk-[\w-]{16}|AIza[\w-]{35})")
+_SECRET_VALUE = re.compile(rf"^\s*\w+://([^/\s]*@|\S*\?)|^Bearer \S+$|(?<![\w-])({VENDOR_KEY})")
 _ONLY_VARIABLE = re.compile(rf"(Bearer |Basic )?{VARIABLE.pattern}")
 
 

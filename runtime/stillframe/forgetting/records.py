@@ -91,7 +91,7 @@ def _erase(words: Words, value: T, is_text: bool = False) -> T:
 
 
 def _file(words: Words, file: File) -> File:
-    """Nothing can be cut out of a PDF, so one that visibly holds the words goes whole."""
+    """Erase the words from a file. Nothing can be cut out of a PDF, so one that visibly holds the words goes whole."""
     name = words.erase(file.name)
     if file.media_type != PDF:
         return File(words.erase(file.data.decode()).encode(), file.media_type, name)
@@ -127,7 +127,7 @@ def _cancel_affected(words: Words, old: Dump, new: Dump) -> Dump:
 
 
 def _turns_after(dump: Dump, position: Position, refused: list[OpenCall], whole_turn: bool) -> list[TurnRecord]:
-    """Stored replies no longer list the refused calls, and a decision on one finds that it has been answered."""
+    """Update the stored replies: they no longer list the refused calls, and a decision on one finds it answered."""
     waiting = {call.call_id for call in position.pending}
     gone = {call.call_id for call in dump.position.pending} - waiting
     ended = {ticket.id for ticket in dump.position.tickets} if whole_turn else set()

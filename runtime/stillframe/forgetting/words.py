@@ -25,7 +25,7 @@ _ESCAPED_PIECES = re.compile(rf"([!-\[\]-~]+)|(?:\s|\\++[nrt])+|{_ESCAPE}|.", re
 
 
 class Words:
-    """`found` counts the places where `erase` has met them."""
+    """The words to forget, checked and ready to search for. `found` counts the places where `erase` has met them."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or len(text) > MAX_CHARS or clean(text) != text:
@@ -70,7 +70,10 @@ class Words:
         return self._marked(str(value)) if self.occur_in(str(value)) else value
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        """A backslash may or may not start an escape, so a text that has one is read both ways."""
+        """Find the words' places in a text, in order and without overlaps.
+
+        A backslash may or may not start an escape, so a text that has one is read both ways.
+        """
         spans = list(_find(self._plain, text, _PLAIN_PIECES, _fold))
         if "\\" in text:
             spans += _find(self._unescaped, text, _ESCAPED_PIECES, _fold_escaped)
@@ -108,7 +111,10 @@ def _find(needle: str, text: str, pieces: re.Pattern[str], fold: Callable[[str],
 
 
 def _fold(text: str) -> str:
-    """Turkish has two letters i, and which one a capital stands for cannot be told, so they count as the same."""
+    """Normalise letter case, Unicode form and spacing.
+
+    Turkish has two letters i, and which one a capital stands for cannot be told, so they count as the same.
+    """
     if not text.isascii():
         text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
         text = text.replace("\u0131", "i").replace("\u0307", "")
@@ -120,7 +126,7 @@ def _fold_escaped(text: str) -> str:
 
 
 def _unescape(match: re.Match[str]) -> str:
-    """Any number of backslashes will do, since JSON may be quoted inside JSON."""
+    """Decode one escape. Any number of backslashes will do, since JSON may be quoted inside JSON."""
     letters = match[0].replace("\\", "")
     if letters.startswith("u"):
         return bytes.fromhex(letters.replace("u", "")).decode("utf-16-be", "replace")

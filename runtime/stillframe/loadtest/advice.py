@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from .figures import dollars, percent
+from ..figures import dollars, percent
 from .results import Advice, Replay, Report, Run, SessionsReport, TraceReport, WorkloadReport, policy_runs
 
 WORTH_CHANGING = 0.01  # a setting that saves a smaller share of the cost is left as it is

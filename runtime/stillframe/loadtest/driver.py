@@ -32,12 +32,12 @@ class Driver:
         scenario: Scenario,
         tally: Tally,
         home: Path,
-        material: scratch_home.Material,
+        contents: scratch_home.HomeContents,
         server: targets.Server | None,
         progress: Callable[[], None],
         log: Callable[[bytes], Awaitable[object]] | None,
     ) -> None:
-        self._tally, self._scenario, self._home, self._material = tally, scenario, home, material
+        self._tally, self._scenario, self._home, self._contents = tally, scenario, home, contents
         self._server, self._progress, self._log = server, progress, log
         self._clock: Clock = SystemClock() if server else SimulatedClock()
         self._unlogged: list[bytes] = []
@@ -49,7 +49,7 @@ class Driver:
         scenario, tally, server = self._scenario, self._tally, self._server
         runtime = Runtime(
             self._home,
-            config=targets.runtime_config(scenario, self._material, server),
+            config=targets.runtime_config(scenario, self._contents, server),
             tools=[workload.lookup_tool(scenario)] if scenario.tool_calls else [],
             model=Simulator(self._simulated, self._clock) if self._simulated else None,
             clock=self._clock,
@@ -80,7 +80,7 @@ class Driver:
         tally = self._tally
         try:
             if turn.edit:
-                edit = self._home, turn.profile, self._material, turn.edit
+                edit = self._home, turn.profile, self._contents, turn.edit
                 await system_of(runtime).profiles.writers.run(scratch_home.edit_by_hand, *edit)
                 tally.hand_edits += 1
             session = await runtime.session(turn.session, profile=turn.profile)

@@ -20,7 +20,7 @@ class Foresight:
         self._costs: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(tariffs))
 
     def add(self, request: Request, reads: Sequence[int]) -> None:
-        """`reads` holds, for each tariff, the tokens that this request reads if there are no pings."""
+        """Count a request. `reads` holds, for each tariff, the tokens that this request reads if there are no pings."""
         last = None if request.delegated else self._latest.get(request.session)
         for index, (tariff, read) in enumerate(zip(self._tariffs, reads, strict=True)):
             cost = tariff.cost(request.input_tokens, read) or 0

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from .figures import dollars, percent, span
+from ..figures import dollars, percent, span
 from .results import Replay, Report, Run, TraceReport, policy_runs
 
 WIDTH = 400

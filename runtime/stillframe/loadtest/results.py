@@ -19,7 +19,7 @@ class Latency(Struct, frozen=True):
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> Self | None:
-        """By nearest rank, so that each figure is one that was seen."""
+        """Take the percentiles by nearest rank, so that each figure is one that was seen."""
         ranked, count = sorted(seconds), len(seconds)
         return cls(count, *(ranked[(count * percent - 1) // 100] for percent in (50, 95, 99))) if ranked else None
 
@@ -172,5 +172,5 @@ def policy_runs(report: WorkloadReport | SessionsReport) -> list[Run]:
 
 
 def ranked(runs: list[Run]) -> list[Run]:
-    """The cheapest first, or by uncached input where there is no price. Runs that ended early come last."""
+    """Sort runs, the cheapest first, or by uncached input where there is no price. Those that ended early come last."""
     return sorted(runs, key=lambda run: (not run.complete, run.cost or 0, run.uncached_tokens))

@@ -35,14 +35,21 @@ def variants(scenario: Scenario) -> list[Scenario]:
 
 
 class LoadTest:
-    """Ctrl-C, a spent budget or a server that answers nothing ends it early, and it reports what it has."""
+    """Plays each scenario in turn.
+
+    Ctrl-C, a spent budget or a server that answers nothing ends it early, and it reports what it has.
+    """
 
     def __init__(
-        self, scenario: Scenario, material: scratch_home.Material, server: Server | None, receipts: Path | None = None
+        self,
+        scenario: Scenario,
+        contents: scratch_home.HomeContents,
+        server: Server | None,
+        receipts: Path | None = None,
     ) -> None:
-        self._scenario, self._material, self._server, self._receipts = scenario, material, server, receipts
+        self._scenario, self._contents, self._server, self._receipts = scenario, contents, server, receipts
         self._tallies: list[Tally] = []
-        self._notices = list(material.notices)
+        self._notices = list(contents.notices)
         self._stopped = self._interrupted = False
 
     def play(self, scenarios: list[Scenario], progress: Callable[[], None]) -> None:
@@ -93,7 +100,7 @@ class LoadTest:
             scenario=scenario,
             peak_memory_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             * (1 if sys.platform == "darwin" else 1024),
-            left_out=list(self._material.left_out),
+            left_out=list(self._contents.left_out),
             notices=[*notices, *dict.fromkeys(notice for tally in tallies for notice in tally.notices)],
             runs=runs,
             keep_alive_runs=[run for run in results if run.keep_alive != scenario.keep_alive],
@@ -107,18 +114,18 @@ class LoadTest:
                 self._stopped = True
 
     def _run(self, scenario: Scenario, tally: Tally, progress: Callable[[], None]) -> None:
-        material, server = self._material, self._server
+        contents, server = self._contents, self._server
 
         async def play(home: Path) -> None:
             if self._receipts is None:
-                await Driver(scenario, tally, home, material, server, progress, None).run()
+                await Driver(scenario, tally, home, contents, server, progress, None).run()
             else:
                 async with aiofiles.open(self._receipts, "ab") as log:
-                    await Driver(scenario, tally, home, material, server, progress, log.write).run()
+                    await Driver(scenario, tally, home, contents, server, progress, log.write).run()
 
         with tempfile.TemporaryDirectory(prefix="stillframe-loadtest-") as folder:
             home = Path(folder)
-            scratch_home.furnish(home, scenario, material, f"Load test {secrets.token_hex(4)}.\n" if server else "")
+            scratch_home.populate(home, scenario, contents, f"Load test {secrets.token_hex(4)}.\n" if server else "")
             if server:
                 asyncio.run(play(home))
             else:

@@ -104,7 +104,7 @@ def read_scenario(path: Path) -> dict[str, Any]:
 
 
 def _without_empty(values: dict[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
-    """YAML gives null for a section whose keys are all commented out."""
+    """Drop null values, which YAML gives for a section whose keys are all commented out."""
     return {key: value for key, value in values.items() if value is not None or key not in sections}
 
 

@@ -20,7 +20,7 @@ OWN_ENTRY_CHARS = 100  # room for the entries that a run adds to copied memory
 
 
 @dataclass(frozen=True)
-class Material:
+class HomeContents:
     """What `--from-home` brings. Keys, stores and MCP servers stay behind."""
 
     soul: str | None = None  # None to generate one
@@ -33,7 +33,7 @@ class Material:
     left_out: tuple[str, ...] = ()  # what the home's agent sends and a generated workload does not
 
 
-def read_home(root: Path, profile: str | None) -> Material:
+def read_home(root: Path, profile: str | None) -> HomeContents:
     own = profile_folder(root, profile)
     if not own.is_dir():
         raise SourceError(f"--from-home: {own} does not exist")
@@ -69,25 +69,28 @@ def read_home(root: Path, profile: str | None) -> Material:
     notices = ("--from-home copies memory from files, not from PostgreSQL",) if memory.provider == "postgres" else ()
     left_out = ("messages and pauses", "tools", "hooks", "instructions", *["MCP servers"] * bool(settings.mcp_servers))
     user, agent = remembered("USER.md"), remembered("MEMORY.md")
-    return Material(soul, settings.context_file_max_chars, user, agent, config, defaults, notices, left_out)
+    return HomeContents(soul, settings.context_file_max_chars, user, agent, config, defaults, notices, left_out)
 
 
-def furnish(home: Path, scenario: Scenario, material: Material, salt: str) -> None:
-    """`salt` opens the prompt, so that a real server has nothing of this run in its cache from an earlier one."""
+def populate(home: Path, scenario: Scenario, contents: HomeContents, salt: str) -> None:
+    """Write a run's files into its home.
+
+    `salt` opens the prompt, so that a real server has nothing of this run in its cache from an earlier one.
+    """
     generated = filler(Random(f"soul {scenario.seed}"), scenario.prompt_tokens)
-    (home / "SOUL.md").write_text(salt + (generated if material.soul is None else material.soul), encoding="utf-8")
+    (home / "SOUL.md").write_text(salt + (generated if contents.soul is None else contents.soul), encoding="utf-8")
     for profile in map(profile_name, range(scenario.profiles)):
         folder = profile_folder(home, profile) / "memories"
         folder.mkdir(parents=True)
-        (folder / "MEMORY.md").write_text(_with_entry(material.memory, task_entry(0)), encoding="utf-8")
-        edit_by_hand(home, profile, material, 0)
+        (folder / "MEMORY.md").write_text(_with_entry(contents.memory, task_entry(0)), encoding="utf-8")
+        edit_by_hand(home, profile, contents, 0)
 
 
-def edit_by_hand(home: Path, profile: str, material: Material, edit: int) -> None:
-    """As an editor would: with no lock, and no word to the runtime."""
+def edit_by_hand(home: Path, profile: str, contents: HomeContents, edit: int) -> None:
+    """Change a profile's memory as an editor would: with no lock, and no word to the runtime."""
     path = profile_folder(home, profile) / "memories/USER.md"
-    draft = path.with_suffix(".new")
-    draft.write_text(_with_entry(material.user, f"The user is {profile}, at desk {edit:08}."), encoding="utf-8")
+    draft = path.with_suffix(f".{edit}.new")  # two edits can be under way at once
+    draft.write_text(_with_entry(contents.user, f"The user is {profile}, at desk {edit:08}."), encoding="utf-8")
     draft.replace(path)
 
 

@@ -81,7 +81,7 @@ class Replayer:
         return self._tariffs[key]
 
     def _price(self, model: ModelSpec) -> Price | None:
-        """A configured price is for the configured TTL."""
+        """Find a model's configured price. A configured price is for the configured TTL."""
         settings = self._priced.get(model.name)
         if not settings or not (price := settings.model.price):
             return None
@@ -105,7 +105,7 @@ class _Pass:
         self._pings: PingQueue[tuple[_Session, Tariff, float, Receipt]] = PingQueue()
 
     def run(self, steps: list[Step]) -> Run:
-        """Pings end where the recording does."""
+        """Replay every session. Pings end where the recording does."""
         tally = Tally(self._choice, sum(step.opens_turn and step.answered for step in steps))
         tally.start, tally.seconds = steps[0].receipt.at, steps[-1].receipt.at - steps[0].receipt.at
         for number, step in enumerate(steps):

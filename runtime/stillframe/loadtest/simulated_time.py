@@ -61,7 +61,7 @@ class _Selector(selectors.DefaultSelector):
     jumped_at = time.perf_counter()
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        """Still polls, since that is how a signal arrives."""
+        """Skip the wait for the next timer. Still polls, since that is how a signal arrives."""
         events = super().select(None if timeout is None else 0)
         if timeout and not events:
             self.now = math.nextafter(self.now + timeout, math.inf)  # rounding must not leave it short of the timer

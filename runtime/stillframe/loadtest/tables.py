@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from ..cli.output import count
-from .figures import dollars, percent, span
+from ..figures import count, dollars, percent, span
 from .results import Latency, Report, Run, SessionsReport, TraceReport, WorkloadReport, policy_runs
 
 DEFINITIONS = {

@@ -82,7 +82,10 @@ class Tally:
             self._seconds["work"].append(work_seconds)
 
     def turn(self, reply: Reply, due: float, now: float) -> None:
-        """Latency counts from when the message was due, so it includes every queue, retry and summary."""
+        """Count a turn and its latency.
+
+        Latency counts from when the message was due, so it includes every queue, retry and summary.
+        """
         first = next((receipt for receipt in reply.receipts if not receipt.error), None)
         self.count_turn(first)
         self._seconds["turn"].append(now - due)

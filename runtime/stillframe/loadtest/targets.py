@@ -16,7 +16,7 @@ from stillframe_actors.values.snapshot import ModelSpec
 from ..simulator import SimulatorOptions
 from ..simulator.options import BYTES_PER_TOKEN
 from .scenario import Choice, Scenario, Ttl, check_keys, convert
-from .scratch_home import Material
+from .scratch_home import HomeContents
 from .workload import respond
 
 UNLIMITED_BLOCKS = 10**9
@@ -45,7 +45,10 @@ class Server:
 
     @property
     def loopback(self) -> bool:
-        """No name is looked up: that would be a connection, and the answer could change."""
+        """Whether the server is on this machine.
+
+        No name is looked up: that would be a connection, and the answer could change.
+        """
         host = urlsplit(self.base_url).hostname or ""
         try:
             return ipaddress.ip_address(host).is_loopback
@@ -79,7 +82,7 @@ def with_capacity(scenario: Scenario, capacity: float, in_tokens: bool) -> Scena
     return msgspec.structs.replace(scenario, simulator=scenario.simulator | cache)
 
 
-def runtime_config(scenario: Scenario, material: Material, server: Server | None) -> dict[str, Any]:
+def runtime_config(scenario: Scenario, contents: HomeContents, server: Server | None) -> dict[str, Any]:
     model: dict[str, Any] = {"default": scenario.model, "context_length": scenario.context_length}
     if scenario.api_mode:
         model["api_mode"] = scenario.api_mode
@@ -99,11 +102,11 @@ def runtime_config(scenario: Scenario, material: Material, server: Server | None
         "sessions": {"persist": True},  # or a restart would lose them
         "limits": {"shutdown_seconds": 300},  # so that the last reviews are paid for too
     }
-    if material.soul is None:
+    if contents.soul is None:
         config["context_file_max_chars"] = (scenario.prompt_tokens + 100) * BYTES_PER_TOKEN
-    elif material.soul_chars:
-        config["context_file_max_chars"] = material.soul_chars
-    for section, values in (*material.config.items(), *scenario.config.items()):
+    elif contents.soul_chars:
+        config["context_file_max_chars"] = contents.soul_chars
+    for section, values in (*contents.config.items(), *scenario.config.items()):
         config[section] = config.get(section, {}) | values
     return config
 

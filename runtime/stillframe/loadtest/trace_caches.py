@@ -73,7 +73,10 @@ class _SessionCache:
 
 
 def new_cache(kind: Format, capacity: float, ttl: float) -> _BlockCache | _ExpiringCache | _SessionCache:
-    """The capacity is in blocks and the TTL in seconds. An infinite one is no limit."""
+    """Make the cache that suits a trace.
+
+    The capacity is in blocks and the TTL in seconds. An infinite one is no limit.
+    """
     if kind == "csv":
         return _SessionCache(capacity, ttl)
     return _ExpiringCache(ttl) if ttl < capacity == math.inf else _BlockCache(capacity, ttl)

@@ -82,7 +82,7 @@ class _Trial:
 
 
 def replay_trace(path: Path, sweep: Sweep, block_tokens: int | None, progress: Callable[[], None]) -> TraceReport:
-    """Ctrl-C ends the replay with what it has."""
+    """Replay a trace under every setting of the sweep. Ctrl-C ends it with what it has."""
     kind, requests = read_trace(path, block_tokens)
     if (first := next(requests, None)) is None:
         raise SourceError(f"{path} holds no requests")
@@ -147,7 +147,10 @@ def _tariffs(sweep: Sweep) -> dict[float, Tariff]:
 
 
 def _trials(kind: Format, first: Request, sweep: Sweep, tariffs: dict[float, Tariff]) -> list[_Trial]:
-    """In a comparison, the trials without pings come first, in the order of the tariffs."""
+    """Make a trial for each setting.
+
+    In a comparison, the trials without pings come first, in the order of the tariffs.
+    """
     ttls = sweep.ttls or list(tariffs)[: None if sweep.compare else 1]
     if sweep.keep_alive != "off" and not set(ttls) <= set(tariffs):
         offered = " or ".join(f"{lifetime / 60:g}m" for lifetime in tariffs)

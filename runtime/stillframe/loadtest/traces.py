@@ -70,7 +70,7 @@ class _WekaSession(Struct):
 
 
 def read_trace(path: Path, block_tokens: int | None) -> tuple[Format, Iterator[Request]]:
-    """`path` is a file, or a folder of WEKA files. A trace that names its own block size keeps it."""
+    """Open a trace. `path` is a file, or a folder of WEKA files. A trace that names its own block size keeps it."""
     if path.is_dir():
         files = sorted(path.glob("*.json"))
         if not files:
@@ -118,7 +118,7 @@ def _mooncake(path: Path, lines: Iterable[tuple[int, str]], block_tokens: int) -
 
 
 def _weka(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int | None) -> Iterator[Request]:
-    """One session to a line, or one indented session to the file."""
+    """Read WEKA's format: one session to a line, or one indented session to the file."""
     for number, text in lines:
         where = f"{path}, line {number}"
         if text.strip() == "{":
@@ -133,7 +133,10 @@ def _weka(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int | None
 
 
 def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
-    """The decoder places a wrong value by its JSON path, but bad syntax only by its byte."""
+    """Decode a file that holds one session.
+
+    The decoder places a wrong value by its JSON path, but bad syntax only by its byte.
+    """
     try:
         return _decode("".join(line for _, line in lines), _WekaSession, str(path))
     except SourceError as error:
@@ -144,7 +147,7 @@ def _indented_session(path: Path, lines: list[tuple[int, str]]) -> _WekaSession:
 
 
 def _weka_requests(rows: list[_WekaRequest], origin: Request) -> Iterator[Request]:
-    """`origin` has what these rows share, and the time from which they count."""
+    """Yield the requests in some rows. `origin` has what these rows share, and the time from which they count."""
     for row in rows:
         if row.requests is not None:
             # Some releases time a sub-agent's requests from its own start, and others from the session's.
@@ -189,7 +192,7 @@ def _csv(path: Path, lines: Iterator[tuple[int, str]], block_tokens: int) -> Ite
 
 
 def _header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[str, list[str]]:
-    """Spreadsheets put a title above it, and choose their own delimiter."""
+    """Find a CSV's header. Spreadsheets put a title above it, and choose their own delimiter."""
     for _, line in itertools.islice(lines, 10):
         for delimiter in ",;\t|":
             names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))

@@ -40,7 +40,10 @@ def task_entry(ticket: int) -> str:
 
 
 def schedule(scenario: Scenario) -> Iterator[Turn]:
-    """Open loop: no time depends on a reply, so a slow server gets the same traffic as a fast one."""
+    """Yield the turns in order of time.
+
+    Open loop: no time depends on a reply, so a slow server gets the same traffic as a fast one.
+    """
     random = Random(scenario.seed)
     waiting = [(0.0, 0, 0)]  # when, which session, and which of its turns
     for count in range(1, scenario.total_turns + 1):
@@ -59,7 +62,10 @@ def schedule(scenario: Scenario) -> Iterator[Turn]:
 
 
 def _steps(lookups: int, ticket: int) -> str:
-    """What is left of a turn travels in its text, so that every policy is given exactly the same work."""
+    """Say which tool calls a turn has left.
+
+    What is left of a turn travels in its text, so that every policy is given exactly the same work.
+    """
     return f"[lookups {lookups}, ticket {ticket}]"
 
 

@@ -44,7 +44,7 @@ def create_app(
     max_body_bytes: int = MAX_BODY_BYTES,
     tracer_provider: TracerProvider | None = None,
 ) -> Starlette:
-    """An ASGI app that serves `runtime`, on asyncio or trio.
+    """Make an ASGI app that serves `runtime`, on asyncio or trio.
 
     Its lifespan enters the runtime unless that is running already. A host that mounts the app enters it itself.
 
@@ -96,7 +96,10 @@ def create_app(
 
 
 def _cors(origins: Iterable[str]) -> list[Middleware]:
-    """Browsers compare an origin exactly, so one that is spelt in another way would silently never match."""
+    """Check the origins, and make the middleware for them.
+
+    Browsers compare an origin exactly, so one that is spelt in another way would silently never match.
+    """
     allowed = arguments.items(origins, "cors_origins")
     for origin in allowed:
         if not isinstance(origin, str) or not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+", origin):
@@ -107,7 +110,7 @@ def _cors(origins: Iterable[str]) -> list[Middleware]:
 
 
 class _RouteByRawPath:
-    """An ID can hold a slash, and the decoded path no longer tells that from a separator. `Call` decodes each part."""
+    """Routes on the encoded path, since an ID can hold a slash. `Call` decodes each part."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

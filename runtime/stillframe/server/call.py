@@ -44,7 +44,7 @@ class Call:
         return Session(self.system, self.profile, self.segment("session_id"))
 
     def segment(self, name: str) -> str:
-        """A part of the path. Clients resolve "." and ".." even when encoded, so the query can give it instead."""
+        """Read a part of the path. Clients resolve "." and ".." even when encoded, so the query can give it instead."""
         if name in self.query and self.request.path_params[name] == ELSEWHERE:
             return arguments.identifier(self.query[name], name)
         return _identifier(unquote_to_bytes(self.request.path_params[name].encode("latin-1")), name)

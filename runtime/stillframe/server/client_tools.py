@@ -23,7 +23,7 @@ class Function(Struct):
 
 
 def read_tools(functions: Sequence[Function]) -> tuple[ToolSpec, ...]:
-    """They are sorted by name, so that the same tools in another order are no change."""
+    """Check a client's tools and sort them by name, so that the same tools in another order are no change."""
     if len(functions) > MOST_TOOLS:
         raise invalid(f"a client can have at most {MOST_TOOLS} tools", "tools")
     try:

@@ -31,7 +31,7 @@ class Encoder(Protocol):
     def whole(self, reply: Reply) -> bytes: ...
 
     def event(self, event: Event, event_id: str) -> bytes:
-        """Empty for an event that the route leaves out."""
+        """Encode an event. The result is empty for one that the route leaves out."""
 
     def failure(self, detail: ErrorDetail) -> bytes: ...
 

@@ -19,7 +19,7 @@ SHORTEST_PATIENCE_SECONDS = 0.05  # so a profile goes on even if the process is 
 LONGEST_WORK_SECONDS = 1  # a request that takes longer is probably waiting, as for a summary
 
 
-class _Line:
+class _Queue:
     """One profile's held requests. Each waits for the one before, for as long again as that took, and for a lull."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class FairShare:
     def __init__(self) -> None:
         self.open: Counter[Hashable] = Counter()
         self.total = 0
-        self._lines: dict[Hashable, _Line] = {}
+        self._queues: dict[Hashable, _Queue] = {}
         self._latest: tuple[Hashable, float] | None = None  # who made the last request, and when
         self._other_at = -float(COMPANY_SECONDS)  # when someone else last made one
 
@@ -68,13 +68,13 @@ class FairShare:
             self.open[who] -= 1
             if not self.open[who]:
                 del self.open[who]
-                self._lines.pop(who, None)
+                self._queues.pop(who, None)
 
     async def wait_for_turn(self, who: Hashable, exempt: bool) -> Callable[[], None]:
         """Return a function to call once the request's own work is done, and it only waits for a model or a client."""
         if exempt or not self._is_crowding(who):
             return lambda: None
-        return await self._lines.setdefault(who, _Line()).wait()
+        return await self._queues.setdefault(who, _Queue()).wait()
 
     def _is_crowding(self, who: Hashable) -> bool:
         if self.open[who] <= max(FEW_REQUESTS, self.total / 2):

@@ -35,7 +35,7 @@ class Host:
     _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))
 
     def system(self) -> System:
-        """Instruments are attached on first use, because a mounted app gets no lifespan."""
+        """Return the running system, and attach the instruments on first use, since a mounted app gets no lifespan."""
         system = system_of(self.runtime)
         if system is not self._watched:
             self._watched = system

@@ -72,7 +72,7 @@ class Keys:
                 if (now := time.monotonic()) >= self._next_look:
                     await anyio.to_thread.run_sync(self._reload, self._file, limiter=anyio.CapacityLimiter(1))
                     self._next_look = now + RELOAD_SECONDS
-        grant = self._grants.get(self._blind(key))
+        grant = self._grants.get(self._digest(key))
         return grant or (await _ask_host(self._authenticate, key) if self._authenticate else None)
 
     def _reload(self, path: Path) -> None:
@@ -98,17 +98,20 @@ class Keys:
         for key, grant, name in named:
             if not isinstance(key, str) or not _KEY.fullmatch(key):
                 raise ConfigError(f"{name} must be 1 to 512 ASCII characters, without spaces")
-            if grants.setdefault(self._blind(key), grant) != grant:
+            if grants.setdefault(self._digest(key), grant) != grant:
                 raise ConfigError(f"{name} is also the owner's or another profile's; give each its own")
         return grants
 
-    def _blind(self, key: str) -> bytes:
-        """Only keyed digests are compared, so the time taken says nothing of any key, however many there are."""
+    def _digest(self, key: str) -> bytes:
+        """Hash a key under this process's secret.
+
+        Only keyed digests are compared, so the time taken says nothing of any key, however many there are.
+        """
         return hmac.digest(self._secret, key.encode(), "sha256")
 
 
 async def _ask_host(authenticate: Authenticate, token: str) -> Grant | None:
-    """Whatever the host's function returns, the token never gets the owner's powers."""
+    """Ask the host's function whose token this is. Whatever it returns, the token never gets the owner's powers."""
     ask: Callable[[], object] = partial(authenticate, token)
     found = ask() if inspect.iscoroutinefunction(authenticate) else await anyio.to_thread.run_sync(ask)
     match await found if inspect.isawaitable(found) else found:
@@ -122,12 +125,15 @@ async def _ask_host(authenticate: Authenticate, token: str) -> Grant | None:
 
 
 def find_owner_key(home: Path) -> str | None:
-    """From the environment, or else the home's .env."""
+    """Find the owner's key in the environment, or else in the home's .env."""
     return os.environ.get(VARIABLE) or dotenv_values(stream=io.StringIO(read_text(home / ".env") or "")).get(VARIABLE)
 
 
 def read_profile_keys(path: Path, may_be_empty: bool = False) -> dict[str, str | list[str]]:
-    """A file with no keys is a mistake at the start. Later it means that the last key was withdrawn."""
+    """Read a file of `PROFILE: KEY` lines.
+
+    A file with no keys is a mistake at the start. Later it means that the last key was withdrawn.
+    """
     if (text := read_text(path)) is None:
         raise ConfigError(f"{path} does not exist")
     found = parse_yaml(text, path)

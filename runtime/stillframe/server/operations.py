@@ -36,7 +36,7 @@ class Operation:
 
 
 class Endpoint:
-    """Plain ASGI, so that a request's place under the limits is held until its stream ends."""
+    """Serves one operation. It is plain ASGI, so that a request holds its place until its stream ends."""
 
     def __init__(self, host: Host, operation: Operation) -> None:
         self._host, self._operation = host, operation

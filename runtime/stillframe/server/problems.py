@@ -65,7 +65,10 @@ def invalid(message: str, param: str | None = None) -> Problem:
 
 
 def explain(error: Exception, owner: bool) -> Problem:
-    """The text of a failure on our side can hold paths, URLs or part of a key, so only the owner gets it."""
+    """Turn an error into an HTTP answer.
+
+    The text of a failure on our side can hold paths, URLs or part of a key, so only the owner gets it.
+    """
     if isinstance(error, Problem):
         return error
     if isinstance(error, errors.BudgetError):

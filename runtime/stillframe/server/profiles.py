@@ -86,7 +86,7 @@ async def revert_memory(call: Call, body: Revert) -> Entries:
 
 
 async def _check_may_edit(call: Call, target: Target) -> None:
-    """A file that the owner curates is not the client's to change."""
+    """Refuse a profile's key a file that is switched off, or that the owner keeps by hand."""
     if not call.grant.owner:
         switches = (await call.profile.settings()).memory
         if not switches.memory_enabled or (target == "user" and not switches.user_profile_enabled):

@@ -59,7 +59,7 @@ def app(args: dict[str, Any]) -> Any:
 
 
 def _replica(home: Path, profile_keys: Path | None) -> Starlette:
-    """Keys are read on each node, so they never travel through Ray."""
+    """Make one replica's app. Keys are read on each node, so they never travel through Ray."""
     settings = ConfigLoader((), in_process=False).load((home,), None)
     if not is_postgres(settings.sessions.store) or settings.memory.provider != "postgres":
         needed = "a postgresql:// URL in sessions.store, and memory.provider: postgres"

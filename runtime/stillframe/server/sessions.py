@@ -131,7 +131,10 @@ async def _listed(call: Call, limit: int, after: tuple[float, str] | None) -> Pa
 
 
 async def _matching(call: Call, limit: int, after: tuple[float, str] | None) -> Page[SessionInfo]:
-    """No index holds IDs or titles, since erasure could not clear it. So this reads on until it has enough."""
+    """Find the sessions whose ID or title has `q`.
+
+    No index holds IDs or titles, since erasure could not clear it. So this reads on until it has enough.
+    """
     wanted, found = _folded(call.query["q"]), list[SessionInfo]()
     while True:
         page = await _listed(call, SEARCH_STEP, after)

@@ -43,7 +43,7 @@ class Spans:
         return TurnTrace(self._tracer, span, _common("chat", session_id) | provider)
 
     def observe(self, session: SessionKey, event: Event) -> None:
-        """Summaries and reviews belong to no HTTP request, so each is a trace of its own."""
+        """Trace a summary or a review. They belong to no HTTP request, so each is a trace of its own."""
         if isinstance(event, RequestFinished) and event.receipt.purpose != "turn":
             _chat_span(self._tracer, Context(), _common("chat", session.id), event.receipt)
 

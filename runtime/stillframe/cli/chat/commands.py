@@ -9,8 +9,9 @@ from stillframe_actors.assembler.skills import slug
 from stillframe_actors.values.errors import UsageError
 from stillframe_actors.values.snapshot import MEMORY, SKILLS, USER
 
+from ...figures import count
 from .. import memory as memory_files
-from ..output import count, one_line, say, table, when
+from ..output import one_line, say, table, when
 from ..timeline import show_totals
 from .conversation import Conversation, current_snapshot
 from .recap import introduce

@@ -42,7 +42,7 @@ class Conversation:
         self, session_id: str | None, cwd: str | None, model: str | None, agent: str | None = None
     ) -> None:
         if session_id is None:
-            stored = await self.runtime.sessions(profile=self.profile)
+            stored = await self.runtime.sessions(profile=self.profile, limit=1)
             if not stored:
                 raise SessionNotFoundError("there is no stored session to resume in this profile")
             session_id = stored[0].id
@@ -79,7 +79,7 @@ class Conversation:
         self.attached = attached
 
     async def leave(self) -> bool:
-        """Whether there is something to resume. A session in which nothing was said is not kept."""
+        """Delete the session if nothing was said in it, and return whether there is something to resume."""
         if await self._unused():
             await self.session.delete()
         stored = await self.runtime.sessions(profile=self.profile)
@@ -134,7 +134,10 @@ class Conversation:
         return Message("user", "\n\n".join(message.text for message in said), tuple(images), files=tuple(files))
 
     async def retry(self) -> None:
-        """A message that failed before any reply is not in history, so the turn before it stays."""
+        """Send the last message again.
+
+        A message that failed before any reply is not in history, so the turn before it stays.
+        """
         failed = self._last_sent and self._last_sent[:2] == (self.session.id, await self._entries())
         await self._take_turn(self._last_sent[2] if self._last_sent and failed else await self.take_back())
 

@@ -24,7 +24,10 @@ FAILED, SIGNALLED = 1, 128
 
 
 async def converse(chat: Conversation, query: str | None) -> int:
-    """Returns the exit status. Without a terminal, each line of input is a turn, and the first failure ends it."""
+    """Run the chat.
+
+    Returns the exit status. Without a terminal, each line of input is a turn, and the first failure ends it.
+    """
     typing = query is None and chat.screen.interactive
     status, whole_chat, later = 0, anyio.CancelScope(), deque[str]()
 
@@ -48,7 +51,10 @@ async def converse(chat: Conversation, query: str | None) -> int:
 
 @contextmanager
 def _handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
-    """The line editor ties a chat to asyncio. A signal that is ignored, as under nohup, stays ignored."""
+    """Handle the chat's signals for the length of a block.
+
+    The line editor ties a chat to asyncio. A signal that is ignored, as under nohup, stays ignored.
+    """
     loop = asyncio.get_running_loop()
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
     for number in numbers:

@@ -15,7 +15,7 @@ _SHOWN_AS = {"html_inline": "text", "html_block": "code_block", "softbreak": "ha
 
 
 class _Code(CodeBlock):
-    """Code has no margin or background, so that it can be copied as it is."""
+    """A code block without margin or background, so that it can be copied as it is."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         code = str(self.text).rstrip()

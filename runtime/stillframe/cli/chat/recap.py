@@ -2,7 +2,8 @@
 
 from stillframe_actors.values.transcript import as_history
 
-from ..output import count, note, one_line
+from ...figures import count
+from ..output import note, one_line
 from .conversation import Conversation, current_snapshot
 
 _EXCHANGES = 3

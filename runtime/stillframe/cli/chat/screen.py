@@ -16,7 +16,8 @@ from rich.console import Console
 from stillframe_actors.values import events
 
 from ... import hooks
-from ..output import cache_outcome, cached, count, note, one_line, say, warn
+from ...figures import count
+from ..output import cache_outcome, cached, note, one_line, say, warn
 from ..timeline import stale
 from .keyboard import Keyboard
 from .live import LiveArea
@@ -45,11 +46,11 @@ class Screen:
         self._saved: list[str] = []
 
     def editor(self, **options: Any) -> PromptSession[str]:
-        """Its history is in RAM only, so that deleting a session leaves none of its text."""
+        """The line editor. Its history is in RAM only, so that deleting a session leaves none of its text."""
         return PromptSession(output=create_output(sys.stderr), interrupt_exception=Interrupted, **options)
 
     async def ask(self, question: str) -> str:
-        """Keys that were pressed before the question appeared do not answer it."""
+        """Ask a question. Keys that were pressed before the question appeared do not answer it."""
         editor = self.editor()
         with self.keyboard.paused() if self.keyboard else nullcontext():
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
@@ -108,7 +109,10 @@ class Screen:
             say()
 
     def show_notices(self, notices: Iterable[events.Notice]) -> None:
-        """A broken file is reported at every turn, and shown once. What befell a turn is shown every time."""
+        """Print notices.
+
+        A broken file is reported at every turn, and shown once. What befell a turn is shown every time.
+        """
         for notice in notices:
             if notice not in self._known or notice.source.partition(":")[0] in ("model", "tool"):
                 self._known.add(notice)

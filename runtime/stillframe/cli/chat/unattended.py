@@ -11,7 +11,10 @@ from stillframe_actors.values.errors import UsageError
 
 
 async def unattended_lines(query: str | None, limit: int) -> AsyncIterator[str]:
-    """One character past the limit is read, which is enough for the message to be refused."""
+    """Read the messages of a chat without a terminal.
+
+    One character past the limit is read, which is enough for the message to be refused.
+    """
     if query is not None and query != "-":
         yield query
         return
@@ -26,7 +29,10 @@ async def unattended_lines(query: str | None, limit: int) -> AsyncIterator[str]:
 
 
 async def _read(read: Callable[[int], str], size: int) -> str:
-    """In a daemon thread: one from a pool would keep an interrupted process alive until more input came."""
+    """Read from standard input.
+
+    In a daemon thread: one from a pool would keep an interrupted process alive until more input came.
+    """
     outcome: Future[str] = Future()
     outcome.set_running_or_notify_cancel()
 

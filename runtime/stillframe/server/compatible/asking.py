@@ -67,7 +67,7 @@ class Ask(Struct, frozen=True, kw_only=True):
 
 
 async def from_history(call: Call, ask: Ask, session_id: str | None = None) -> Work:
-    """A turn that follows the client's own history: in a new session, or with no ID in one that is then dropped."""
+    """Plan a turn after the client's own history: in a new session, or with no ID in one that is then dropped."""
     _check_end(ask)
     # A chat UI sends the empty message of a bare attachment again with every turn, so refusing it would end the chat.
     past = [replace(m, text="[no text]") if _is_empty(m) else m for m in ask.messages[:-1]]
@@ -85,7 +85,7 @@ async def from_history(call: Call, ask: Ask, session_id: str | None = None) -> W
 
 
 async def in_session(call: Call, ask: Ask, session_id: str, position: Position | None = None) -> Work:
-    """A turn in a session that has the history, so only the results and the message since the last reply are read.
+    """Plan a turn in a session that has the history. Only the results and message since the last reply are read.
 
     `position` is where the turn will start, if that is not where the session stands now.
     """

@@ -90,7 +90,10 @@ class ChatRequest(Request):
 
 
 def read_ask(call: Call, request: ChatRequest, tuning: Tuning, with_history: bool) -> Ask:
-    """System messages become the instructions. Without `with_history`, nothing before the last reply is read."""
+    """Read what a request asks for.
+
+    System messages become the instructions. Without `with_history`, nothing before the last reply is read.
+    """
     said = [each for each in request.messages if each.role not in ("system", "developer")]
     if not with_history:
         said = said[max((index for index, each in enumerate(said, 1) if each.role == "assistant"), default=0) :]

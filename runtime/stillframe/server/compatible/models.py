@@ -30,7 +30,7 @@ async def list_models(call: Call) -> dict[str, Any]:
 
 
 async def get_model(call: Call) -> dict[str, Any]:
-    """Describe one of those."""
+    """Describe one of the models that this key may name."""
     await find_agent(call, name := call.segment("model"))
     return _model(name)
 

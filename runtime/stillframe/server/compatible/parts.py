@@ -24,7 +24,7 @@ def image(url: str | None) -> Image:
 
 
 def file(data: str | None, name: str | None) -> Image | File:
-    """`data` is a data URL, or plain base64 whose type is then told by its content or its name."""
+    """Read a file part. `data` is a data URL, or plain base64 whose type is then told by its content or its name."""
     if data is None:
         raise UsageError("a file must come as base64 in `file_data`; the server fetches nothing and keeps no uploads")
     head = _DATA_URL.match(data)
@@ -50,7 +50,7 @@ def message(role: Literal["user", "assistant", "tool"], parts: Sequence[Part]) -
 
 
 def joined(messages: Iterable[Message]) -> list[Message]:
-    """Make one message of the user's, or the assistant's, that are neighbours."""
+    """Join neighbouring messages of the user's, or of the assistant's, into one."""
     runs: list[list[Message]] = []
     for each in messages:
         if runs and each.role == runs[-1][0].role != "tool":

@@ -106,7 +106,7 @@ async def _repeated(call: Call, ask: Ask, name: str | None) -> Stored | None:
 
 
 def _parsed(arguments: str) -> object:
-    """Some clients parse a call's arguments, and write them again in their own way."""
+    """Parse a call's arguments to compare them, since some clients write them again in their own way."""
     try:
         return msgspec.json.decode(arguments or "{}")
     except (msgspec.DecodeError, RecursionError):

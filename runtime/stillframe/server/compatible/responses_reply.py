@@ -65,7 +65,7 @@ class ResponseEncoder:
         return b"".join(events) + self._event(f"response.{response['status']}", response=response)
 
     def failure(self, detail: ErrorDetail) -> bytes:
-        """Clients differ in where they look for the error, so it is in each place where OpenAI puts it."""
+        """Encode an error in each place where OpenAI puts it, since clients differ in where they look."""
         failed = self._head | {"status": "failed", "error": {"code": "server_error", "message": detail.message}}
         begin = self._begin()
         error = self._event("error", code=detail.code, message=detail.message, param=detail.param, error=detail)
@@ -130,7 +130,7 @@ def _text(text: str) -> Json:
 
 
 def _usage(usage: Usage) -> Json:
-    """The dialect has no way to say that a figure is unknown, and clients refuse a response that leaves one out."""
+    """Write the usage, with zero for an unknown figure, since clients refuse a response that leaves one out."""
     read, written = usage.input_tokens or 0, usage.output_tokens or 0
     cached = {"cached_tokens": usage.cache_read_tokens or 0, "cache_write_tokens": usage.cache_write_tokens or 0}
     return {

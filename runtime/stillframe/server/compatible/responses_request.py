@@ -63,7 +63,7 @@ class Reference(Struct, tag="item_reference"):
 
 
 class Reasoning(Struct, tag="reasoning"):
-    """Another server's, in a history that was begun there. No model here could read it."""
+    """A reasoning item from another server, in a history that was begun there. No model here could read it."""
 
 
 Said = MessageItem | CallItem | ResultItem
@@ -112,7 +112,7 @@ def is_system(item: Said) -> bool:
 
 
 def as_message(item: Said) -> Message:
-    """A system message comes out as the assistant's, since both hold only text."""
+    """Convert an input item. A system message comes out as the assistant's, since both hold only text."""
     try:
         match item:
             case MessageItem():

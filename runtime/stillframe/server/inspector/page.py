@@ -17,7 +17,10 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
 def static_routes() -> list[Route]:
-    """They hold no data, so they need no key. Redirects are relative, since the app may be mounted under a prefix."""
+    """Make the routes for the page's files.
+
+    They hold no data, so they need no key. Redirects are relative, since the app may be mounted under a prefix.
+    """
     folder = files("stillframe.server") / "static"
     names = {"/inspector": "inspector.html", "/inspector.css": "inspector.css", "/inspector.js": "inspector.js"}
     modules = [f"inspector/{each.name}" for each in (folder / "inspector").iterdir() if each.name.endswith(".js")]

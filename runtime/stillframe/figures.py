@@ -1,4 +1,8 @@
-"""How a report writes its numbers. A figure that could not be measured is a dash."""
+"""How commands and reports write numbers. A figure that could not be measured is a dash."""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def percent(rate: float | None, digits: int = 1) -> str:
@@ -6,7 +10,7 @@ def percent(rate: float | None, digits: int = 1) -> str:
 
 
 def dollars(cost: float | None, least: float | None = None) -> str:
-    """In cents, or to four places under a dollar. In a column, the `least` cost decides that for all."""
+    """Write a cost in cents, or to four places under a dollar. In a column, the `least` cost decides that for all."""
     return "-" if cost is None else f"${cost:,.{2 if (cost if least is None else least) >= 1 else 4}f}"
 
 
