@@ -114,6 +114,39 @@ async def test_a_clients_call_is_answered_and_can_be_answered_otherwise_in_a_for
     assert shop.lookups == ["A1"]
 
 
+@pytest.mark.parametrize("way", ["id", "history", "unstored"])
+async def test_the_request_after_a_paused_response_sees_what_the_owner_approved(connect, provider, way):
+    shop = Shop()
+    provider.script(calling(("r", "refund", "A1")), "Refunded.")
+    async with connect(**shop.options) as (sdk, client):
+        paused = await ask(sdk, "Refund A1")
+        [session] = await sessions(client)
+        assert paused.id.startswith(f"resp_{session}")
+        await ok(client.post(f"/v1/sessions/{session}/resolve", json={"call_id": "r", "allow": True}))
+        if way == "history":
+            await ask(sdk, [user("Refund A1"), paused.output[0].model_dump(), user("Done?")])
+        else:
+            await ask(sdk, "Done?", paused, store=way == "id")
+        assert contents(provider.last)[2:] == ["refunded A1", "Refunded.", "Done?"]
+        assert await sessions(client) == [session] and each_extends_the_last(provider.requests)
+        if way != "unstored":
+            await ask(sdk, "Edited", paused)
+            assert len(await sessions(client)) == 2 and "may have run" in contents(provider.last)[2]
+    assert len(shop.refunds) == 1
+
+
+async def test_a_clients_result_joins_the_owners_approval_and_another_result_forks(connect, provider):
+    provider.script(calling(("r", "refund", "A1"), ("t", "track", "A1")))
+    async with connect(**Shop().options) as (sdk, client):
+        paused = await ask(sdk, "Refund A1", tools=[TRACK])
+        [session], [call] = await sessions(client), paused.output
+        await ok(client.post(f"/v1/sessions/{session}/resolve", json={"call_id": "r", "allow": True}))
+        await ask(sdk, [result(call.call_id, "sent")], paused, tools=[TRACK])
+        assert contents(provider.last)[2:] == ["refunded A1", "sent"] and await sessions(client) == [session]
+        await ask(sdk, [result(call.call_id, "lost")], paused, tools=[TRACK])
+        assert contents(provider.last)[-1] == "lost" and len(await sessions(client)) == 2
+
+
 async def test_a_client_that_repeats_its_history_stays_in_one_session_until_it_edits_that(connect, provider):
     provider.script(calling(("l", "lookup", "A1"), ("a", "track", "A1")), "Sent.")
     async with connect(**Shop().options) as (sdk, client):

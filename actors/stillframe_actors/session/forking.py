@@ -14,7 +14,10 @@ from ..values.transcript import StoredMessage
 from .lifecycle import store_new
 from .ownership import Ownership
 
-_NOT_COPIED = "This call was not run: the conversation was forked while it waited."
+_NOT_COPIED = (
+    "This call was not run here: the conversation was forked while it waited. "
+    "It may have run in the original, so check its effects before you repeat it."
+)
 
 
 async def fork(ownership: Ownership, message: Fork) -> None:

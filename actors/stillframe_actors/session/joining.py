@@ -86,7 +86,7 @@ async def _check_decision(ownership: Ownership, decision: Decision, standing: St
         )
     if decision.by_client and not any(call.client and call.awaits(call_id) for call in standing.position.calls):
         raise NotTheClientsError(
-            f"call {call_id!r} is not to one of the client's own tools, so only the host answers it"
+            f"call {call_id!r} is not to one of the client's own tools, so it needs the owner's key"
         )
     if needs == "approval" and decision.result is not None:
         raise UsageError(f"call {call_id!r} waits for an approval, so give allow=True or allow=False, not a result")

@@ -15,6 +15,7 @@ from stillframe_actors.ports.store import Bookmark, SessionKey, Standing, TurnRe
 from stillframe_actors.values.errors import StillframeError
 from stillframe_actors.values.events import PendingCall
 from stillframe_actors.values.position import bookmark_ticket
+from stillframe_actors.values.transcript import UserMessage
 
 from ...session import new_id
 from ..call import Call
@@ -99,12 +100,32 @@ def _item(item_id: str, stored: Stored | None) -> Said:
 
 
 async def go_on_from(call: Call, stored: Stored, keep: bool) -> str:
-    """Choose a session that ends with this response: its own if nothing has followed it, and otherwise a fork."""
-    if keep and await _reserve(call, stored) and (now := await find(call, stored.name)) and now.is_latest:
-        return stored.session_id
-    fork = Fork(new_id(None), 0, stored.bookmark, transient=not keep)
+    """Choose a session that ends with this response: its own if nothing has followed it, and otherwise a fork.
+
+    The owner's answer to a waiting call makes no response that the client could name, so it counts as part of this one.
+    """
+    bookmark = stored.bookmark
+    if keep:
+        now = await find(call, stored.name) if await _reserve(call, stored) else None
+        if now and (now.is_latest or await _only_answered(call, now)):
+            return stored.session_id
+    elif stored.standing.running is None and await _only_answered(call, stored):
+        bookmark = Bookmark(stored.standing.end, stored.standing.position)
+    fork = Fork(new_id(None), 0, bookmark, transient=not keep)
     await call.system.sessions((call.profile, stored.session_id)).ask(fork)
     return fork.session_id
+
+
+async def _only_answered(call: Call, stored: Stored) -> bool:
+    """Whether the response left calls for the owner, and the client has sent neither a message nor a result since."""
+    standing, waited = stored.standing, stored.bookmark.position.waiting
+    if all(each.client for each in waited):
+        return False
+    if any(each.client and each not in standing.position.waiting for each in waited):
+        return False
+    store = call.system.peers.stores.choose(standing.lease.durable)
+    since = await store.messages(standing.lease, stored.bookmark.end, standing.end)
+    return not any(isinstance(message, UserMessage) and message.said for _, message in since)
 
 
 async def _reserve(call: Call, stored: Stored) -> bool:
