@@ -63,11 +63,10 @@ async def test_the_prefix_from_before_a_compression_comes_back_and_is_a_hit(star
 
 async def test_memory_stays_off_after_a_rewind_to_when_it_was_on(start, provider):
     async with start({"sessions": {"persist": True}}) as runtime:
-        runtime.configure(None, {"sessions": {"persist": True}})
         await runtime.memory().add("user", "Likes tea")
         session = await runtime.session()
         await talk(session, "one")
-        runtime.configure(None, {"sessions": {"persist": True}, "memory": {"memory_enabled": False}})
+        runtime.configure(None, {"memory": {"memory_enabled": False}})
         await talk(session, "two")
         await session.rewind()
         await talk(session, "three")

@@ -35,6 +35,18 @@ async def test_a_deferred_call_runs_once_when_another_runtime_approves_it(start,
     assert contents(provider.last)[-2:] == ["refunded A1", "found A1"] and each_extends_the_last(provider.sent())
 
 
+@pytest.mark.parametrize("persist", [None, True])
+async def test_a_pause_that_a_restart_would_lose_says_so(start, provider, shop, persist):
+    config = {"memory": {"memory_enabled": False}, "sessions": {"persist": persist}}
+    provider.script(calling(("r1", "refund", "A1")))
+    async with start(config, **shop.options) as runtime:
+        paused = await (await runtime.session("s")).send("Refund A1")
+    async with start(config, **shop.options) as runtime:
+        kept = await (await runtime.session("s")).pending()
+    assert kept == (paused.pending if persist else [])
+    assert ["sessions.persist" in notice.message for notice in paused.notices] == ([] if persist else [True])
+
+
 async def test_the_same_approval_from_two_runtimes_at_once_runs_the_call_once(start, provider, shop):
     provider.script(calling(("r1", "refund", "A1")), "Refunded.")
     async with start(**shop.options) as a, start(**shop.options) as b:

@@ -29,7 +29,8 @@ def on(home, provider):
     def runtime(url, config=None, **options):
         config = dict(config or {})
         if url:
-            config |= {"sessions": {"store": url}, "memory": {"provider": "postgres", **config.get("memory", {})}}
+            config["sessions"] = {**config.get("sessions", {}), "store": url}
+            config["memory"] = {"provider": "postgres", **config.get("memory", {})}
         return Runtime(home, config=provider.config(**config), **options)
 
     return runtime

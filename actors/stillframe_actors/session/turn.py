@@ -40,6 +40,12 @@ from .reports import Began, Lost, TurnEnded
 from .review import reviews_allowed
 from .state import State
 
+_WAITS_IN_RAM = Notice(
+    "sessions",
+    "this session is not stored, so a restart loses its waiting calls; set sessions.persist: true to keep those of "
+    "new sessions",
+)
+
 
 class Turn(TurnLoop):
     """The turn loop on a session's own history. The mailbox runs it as a child task."""
@@ -220,6 +226,7 @@ class Turn(TurnLoop):
                 position = replace(position, tickets=position.tickets + taken.tickets)
             if position.stage == "paused":
                 position = self._with_spend(position)
+                self._warn_if_in_ram(position)
             self._stop = "interrupted" if position.stage == "asking" else stop
             state = self._asker.state
             change = self._change(state, position, (*added, *taken.messages), taken)
@@ -271,6 +278,12 @@ class Turn(TurnLoop):
     def _with_spend(self, position: Position) -> Position:
         """Note what the turn has spent, so that its budget holds when any process takes it up again."""
         return replace(position, spent=self._ownership.peers.meter.turns.spent(self._ownership.key))
+
+    def _warn_if_in_ram(self, position: Position) -> None:
+        """A runtime with a database is expected to keep a waiting call, which it cannot in a session left in RAM."""
+        in_ram = self._ownership.peers.stores.durable and not self._asker.state.lease.durable
+        if in_ram and any(not call.client for call in position.waiting):
+            self._emit(_WAITS_IN_RAM)
 
     def _committed(self, position: Position) -> None:
         self.position, self._kept = position, True
