@@ -37,7 +37,7 @@ async def test_a_role_that_owns_only_an_empty_schema_can_use_it(on, url, anyio_b
     role = f"limited_{anyio_backend_name}"
     sql(url, f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
     limited = url.replace("//owner:", f"//{role}:")
-    with pytest.raises(StoreError, match="permission denied"):
+    with pytest.raises(StoreError, match=r"permission denied.*grant this role CREATE"):
         await on(limited).__aenter__()
     sql(url, f"CREATE SCHEMA stillframe AUTHORIZATION {role}")
     async with on(limited) as runtime:

@@ -45,7 +45,7 @@ def list_(home: Path | None, profile: str | None, as_json: bool) -> None:
         rows = [(info.id, f"{info.turns:,}", when(info.created), when(info.updated), info.title) for info in found]
         table(["ID", "Turns", "Created", "Changed", "Title"], rows)
     else:
-        note(f"The profile {place.name!r} has no stored sessions.")
+        note(f"The profile {place.name!r} has no stored sessions. Choose another with -p NAME.")
 
 
 @command.command()

@@ -18,7 +18,10 @@ from .output import note, say, table
 _COMPARE = "`stillframe loadtest --replay --compare` says"
 _MENDS = {
     "ttl_expired": f"sessions paused for longer than the cache lasts. {_COMPARE} if a longer TTL or pings pay.",
-    "rebuild": f"a rebuild changed the start of the prompt. {_COMPARE} what another context.on_drift would save.",
+    "rebuild": (
+        "a rebuild changed the start of the prompt. `stillframe sessions explain ID` names its trigger. "
+        f"If that is drift, {_COMPARE} what another context.on_drift would save."
+    ),
     "evicted": "the provider did not read a prefix that was unchanged. Keep a session on one account and server.",
     "below_minimum": "the prompts were shorter than this model caches.",
 }

@@ -79,6 +79,11 @@ def prepare(sql: Sql, name: str) -> None:
     tables = sql("SELECT tablename FROM pg_tables WHERE schemaname = 'stillframe'", ())
     if not tables:
         if not sql("SELECT 1 FROM pg_namespace WHERE nspname = 'stillframe'", ()):  # an administrator may make it
+            if sql("SELECT 1 WHERE NOT has_database_privilege(current_database(), 'CREATE')", ()):
+                raise StoreError(
+                    f"{name}: permission denied to create the schema stillframe; grant this role CREATE on the "
+                    "database, or run CREATE SCHEMA stillframe AUTHORIZATION with its name"
+                )
             sql("CREATE SCHEMA stillframe", ())
         sql(_FORMAT_1, ())
     elif ("format",) not in tables:
