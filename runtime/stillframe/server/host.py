@@ -4,9 +4,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-import anyio
-import anyio.lowlevel
-
 from ..runtime import Runtime, system_of
 from ..system import System
 from .fair_share import FairShare
@@ -18,7 +15,6 @@ from .spans import Spans
 MAX_REQUESTS = 8000
 MAX_PROFILE_REQUESTS = 256
 MAX_BODY_BYTES = 8 * 2**20
-STARTS_PER_PASS = 64
 
 
 @dataclass
@@ -32,7 +28,6 @@ class Host:
     metrics: Metrics = field(default_factory=Metrics)
     _shares: FairShare = field(default_factory=FairShare)
     _watched: System | None = None
-    _starting: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(STARTS_PER_PASS, fast_acquire=True))
 
     def system(self) -> System:
         """Return the running system, and attach the instruments on first use, since a mounted app gets no lifespan."""
@@ -42,14 +37,6 @@ class Host:
             system.peers.observers.extend((self.metrics.observe, self.spans.observe))
             system.tasks.start_soon(self.metrics.watch_loop)
         return system
-
-    async def pace(self) -> None:
-        """Spread a burst of turns over passes of the event loop.
-
-        Thousands that move in step make each pass last seconds, until their connections to the provider time out.
-        """
-        async with self._starting:
-            await anyio.lowlevel.checkpoint()
 
     @property
     def open_requests(self) -> int:

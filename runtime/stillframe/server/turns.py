@@ -73,7 +73,6 @@ class TurnDelivery(Delivery):
 
     async def _answer(self) -> None:
         work, system = self._work, self._call.system
-        await self._call.host.pace()
         if work.setup == Setup():
             try:  # most sessions exist, and trying saves them a question to the store
                 return await self._take()
