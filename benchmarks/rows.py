@@ -217,6 +217,14 @@ ROWS = [
         {"connections": 2, "turns": 20},
     ),
     Row(
+        "stalls",
+        "The longest stall of the event loop, for one input at its limit",
+        "stalls",
+        [Case(OURS, "stillframe")],
+        [Target(OURS, "longest_ms")],
+        {"scale": 0.001},
+    ),
+    Row(
         "paging",
         "A page from a session or a profile a hundred times the size",
         "paging",

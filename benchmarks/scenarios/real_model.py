@@ -16,7 +16,7 @@ ONE_TOKEN = " now"
 
 
 async def real_model(subject, folder, *, url=None, prompt_chars=2000):
-    """One session: a miss, a hit, `notify`, a hit that adds as many tokens as that did, and a rebuild."""
+    """One session: a miss, a hit, `notify`, its reminder, a hit that adds as many tokens as the note, a rebuild."""
     home, figures = folder / "home", {}
 
     async def turn(name, text=QUESTION):
@@ -43,13 +43,14 @@ async def real_model(subject, folder, *, url=None, prompt_chars=2000):
             session = await runtime.session()
             first, missed = await turn("miss")
             require(missed > first.usage.input_tokens * 0.9, "the miss was served from the cache")
-            second, plain = await turn("hit")
+            second, _ = await turn("hit")
             require(second.usage.cache_read_tokens >= first.usage.input_tokens, "the hit was not cached")
 
             homes.edit_user(home, 2)
             third, noted = await turn("notify")
             require(third.receipts[0].told == ("USER.md",), "the model was not told of the edit")
-            _, padded = await turn("equal_hit", QUESTION + ONE_TOKEN * (noted - plain))
+            _, reminded = await turn("reminder")
+            _, padded = await turn("equal_hit", QUESTION + ONE_TOKEN * (noted - reminded))
             require(abs(padded - noted) <= 4, f"the hit added {padded} tokens, and notify {noted}")
 
             homes.edit_user(home, 3)
