@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -20,6 +21,13 @@ def no_real_home_or_keys(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith(("STILLFRAME_", "HERMES_", *CLOUDS)):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def default_log_levels():
+    """A command that a test runs in this process sets them for good."""
+    for name in ("stillframe", "stillframe.server", "mcp"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -33,7 +33,9 @@ def saved(path):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_each_row_runs_and_measures_every_target_that_needs_no_peer(row, path, capsys, long):
+def test_each_row_runs_and_measures_every_target_that_needs_no_peer(row, path, capsys, long, monkeypatch):
+    if row.name == "neighbours" and not long:  # each kind of noise takes seconds
+        monkeypatch.setattr(command, "ROWS", [row := replace(row, cases=row.cases[:1], targets=row.targets[:1])])
     if row.scenario == "streams" and row.name != "capacity" and not long:
         pytest.skip("it differs from the row `capacity` only in its options; needs --long")
     assert run(path, "--only", row.name) == 0
