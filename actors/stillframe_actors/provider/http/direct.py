@@ -23,7 +23,7 @@ class DirectConnector:
 
     def __init__(self, route: Route) -> None:
         self._route = route
-        self._urgent = Poller(reads_a_second=4000, longest_period=0.03)
+        self._urgent = Poller(reads_a_second=4000, longest_period=0.04)
         self._patient = Poller(reads_a_second=1000, longest_period=0.06)  # for replies whose tokens nobody waits for
         self._places, self._pacer = anyio.Semaphore(MOST_CONNECTING), Pacer(CONNECTS_PER_PASS)
         self._handshakes: Workers | None = None
