@@ -218,7 +218,7 @@ def main():
     parser.add_argument("--host", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.host:
-        run = partial(anyio.run, host, options.host, options.backend, backend=options.backend)
+        run = partial(process.run, partial(host, options.host, options.backend), options.backend)
         if options.profile:
             (profiler := cProfile.Profile()).runcall(run)
             profiler.dump_stats(options.profile)

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import anyio
 import click
 
 from stillframe_actors.values.errors import UsageError
@@ -108,7 +107,7 @@ def command(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("stillframe").setLevel(logging.WARNING)  # there is no terminal here to print notices on
     logging.getLogger("stillframe.server").setLevel(logging.INFO)
-    anyio.run(process.serve, runtime, app, listener, backend, drain_seconds, ready, backend=backend)
+    process.run(lambda: process.serve(runtime, app, listener, backend, drain_seconds, ready), backend)
 
 
 def _import_runtime(target: str) -> Runtime:

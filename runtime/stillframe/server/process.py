@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 import uvicorn
+import uvloop
 from starlette.applications import Starlette
 
 from stillframe_actors.values.errors import UsageError
@@ -24,6 +25,12 @@ UNREAD_SECONDS = 60
 log = logging.getLogger("stillframe.server")
 
 HttpServer = Callable[[Starlette, socket.socket, anyio.Event, float], Awaitable[None]]
+
+
+def run(main: Callable[[], Awaitable[None]], backend: str) -> None:
+    """Run `main` on the backend's event loop. For asyncio that is uvloop, which relays tokens for less CPU."""
+    options = {"loop_factory": uvloop.new_event_loop} if backend == "asyncio" else {}
+    anyio.run(main, backend=backend, backend_options=options)
 
 
 def listen(host: str, port: int) -> socket.socket:
