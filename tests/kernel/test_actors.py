@@ -53,6 +53,10 @@ def spawning(work, *args):
     return lambda actor, reply: actor.spawn(reply, work, *args)
 
 
+def handing_back(work, *args):
+    return lambda actor, reply: actor.hand_back(reply, work, *args)
+
+
 @asynccontextmanager
 async def directory(create=Obedient, capacity=10, now=lambda: 0):
     async with anyio.create_task_group() as tasks:
@@ -96,14 +100,15 @@ async def test_a_crash_stops_the_children_and_a_new_instance_takes_the_rest_of_t
     assert "secret" not in str(caught.value) and "secret" in caplog.text
 
 
-async def test_a_child_that_fails_leaves_its_actor_running():
+@pytest.mark.parametrize("way", [spawning, handing_back])
+async def test_a_child_that_fails_leaves_its_actor_running(way):
     async def divide():
         return 1 / 0
 
     async with directory() as actors:
         await actors("a").ask(note(1))
         with pytest.raises(ActorCrashedError, match="ZeroDivisionError"):
-            await actors("a").ask(spawning(divide))
+            await actors("a").ask(way(divide))
         assert await actors("a").ask(note(2)) == [1, 2]
 
 
@@ -121,7 +126,8 @@ async def test_an_actor_that_cannot_start_fails_its_askers_and_is_tried_again_fo
         assert await actors("a").ask(note(2)) == [2]
 
 
-async def test_an_asker_who_gives_up_cancels_the_work_and_waits_for_its_cleanup():
+@pytest.mark.parametrize("way", [spawning, handing_back])
+async def test_an_asker_who_gives_up_cancels_the_work_and_waits_for_its_cleanup(way):
     cleaned = []
 
     async def work():
@@ -135,8 +141,30 @@ async def test_an_asker_who_gives_up_cancels_the_work_and_waits_for_its_cleanup(
 
     async with directory() as actors:
         with anyio.CancelScope() as scope:
-            await actors("a").ask(spawning(work))
+            await actors("a").ask(way(work))
         assert cleaned and actors.statistics() == MailboxStatistics(1, 0, 0)
+
+
+async def test_work_is_handed_back_to_the_askers_task_unless_its_message_was_queued():
+    async def task():
+        return anyio.get_current_task().id
+
+    async with directory(SlowToStart) as actors:
+        queued, handed_back = [await actors("a").ask(handing_back(task)) for _ in range(2)]
+        assert queued != handed_back == await task()
+
+
+async def test_stopping_an_actor_ends_the_work_that_it_handed_back_and_spares_the_asker():
+    async def stop():
+        await anyio.wait_all_tasks_blocked()
+        assert actors.statistics() == MailboxStatistics(1, 0, 1)
+        await actors.stop(["a"])
+
+    async with directory() as actors, anyio.create_task_group() as tasks:
+        tasks.start_soon(stop)
+        with pytest.raises(ClosedError):
+            await actors("a").ask(handing_back(anyio.sleep_forever))
+        assert await actors("a").ask(note(1)) == [1]
 
 
 async def test_a_message_that_was_given_up_in_the_mailbox_is_never_handled():

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple
 
 from .promise import Promise
@@ -67,6 +68,17 @@ class Actor(ABC, Generic[M]):
     def spawn(self, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Answer `reply` with the outcome of a child task, which is cancelled if the asker gives up."""
         self._cell.spawn(reply, work, args)
+
+    def hand_back(self, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
+        """Like `spawn`, for a message that is sent with `ask`, but the asker's own task does the work.
+
+        That task would only wait, and starting another is a large part of a turn's cost. An asker that is already
+        waiting, because its message was queued, gets a child task after all.
+        """
+        if reply.awaited:
+            self._cell.spawn(reply, work, args)
+        else:
+            reply.errand = partial(self._cell.run_errand, reply, work, args)
 
     def spawn_once(
         self, question: Hashable, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args

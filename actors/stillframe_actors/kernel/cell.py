@@ -30,7 +30,7 @@ class Cell:
         self._actor: Actor[Any] | None = None
         self._serving = False  # the actor takes messages
         self._ending = False  # the actor has crashed or been stopped, and its tasks are being cancelled
-        self._children: dict[Promise[Any], anyio.TaskHandle[None]] = {}
+        self._children: dict[Promise[Any], anyio.TaskHandle[None] | anyio.CancelScope] = {}
         self._host: anyio.TaskHandle[None] | None = None  # the task that holds the lifespan, if the actor has one
         self._change: anyio.Event | None = None
         self.mailbox: list[tuple[object, Promise[Any]]] = []
@@ -84,6 +84,13 @@ class Cell:
         reply.work = self._children[reply] = child
         if self._ending:
             child.cancel()
+
+    async def run_errand(
+        self, reply: Promise[Any], work: Callable[..., Awaitable[object]], args: tuple[object, ...]
+    ) -> None:
+        """Do a child's work in the current task. It counts as a child, and is cancelled as one."""
+        with anyio.CancelScope() as self._children[reply]:
+            await self._child(reply, work, args)
 
     def _start(self) -> None:
         try:

@@ -1,10 +1,12 @@
 """A question to an actor, and the place where its answer arrives."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 import anyio
 from msgspec import Struct
+
+from .wakeup import Wakeup, new_wakeup
 
 T = TypeVar("T")
 
@@ -18,16 +20,21 @@ class Request(Struct, Generic[T], frozen=True):
 class Promise(Generic[T]):
     """One answer for one waiter. The first `resolve` or `fail` counts."""
 
-    __slots__ = ("_value", "_waking", "abandoned", "done", "error", "followers", "on_done", "work")
+    __slots__ = ("_value", "_waking", "abandoned", "done", "errand", "error", "followers", "on_done", "work")
     _value: T
 
     def __init__(self) -> None:
-        self._waking: anyio.Event | None = None  # made only if someone has to wait
+        self._waking: Wakeup | None = None  # made only if someone has to wait
         self.error: BaseException | None = None
         self.done = self.abandoned = False
         self.followers: tuple[Promise[T], ...] = ()  # they get the same answer
         self.on_done: Callable[[], None] | None = None
         self.work: anyio.TaskHandle[None] | None = None  # the task that is producing the answer
+        self.errand: Callable[[], Awaitable[None]] | None = None  # or else the work that the waiter is to do itself
+
+    @property
+    def awaited(self) -> bool:
+        return self._waking is not None
 
     def resolve(self, value: T) -> None:
         if not self.done:
@@ -54,8 +61,11 @@ class Promise(Generic[T]):
 
     async def wait(self) -> T:
         """Return the answer or raise its error. Cancelling the wait abandons the question."""
+        if errand := self.errand:
+            self.errand = None
+            await errand()
         if not self.done:
-            self._waking = anyio.Event()
+            self._waking = new_wakeup()
             try:
                 await self._waking.wait()
             except anyio.get_cancelled_exc_class():

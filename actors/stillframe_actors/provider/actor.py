@@ -1,4 +1,4 @@
-"""The provider client actor. Each request is a child task: a wait for a cold prefix, admission, and attempts."""
+"""The provider client actor. Each request is a child of it: a wait for a cold prefix, admission, and attempts."""
 
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
@@ -74,7 +74,7 @@ class ProviderActor(Actor[ProviderMessage]):
             yield
 
     def receive(self, message: ProviderMessage, reply: Promise[Any]) -> None:
-        self.spawn(reply, self._complete, message)
+        self.hand_back(reply, self._complete, message)
 
     async def _complete(self, message: Complete) -> Completion:
         """Get a whole reply. One that the provider pauses, as in a long search of its own, is sent back to go on."""
