@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Self
 
-import anyio
-
 from .kernel import Promise
+from .kernel.wakeup import Wakeup, new_wakeup
 from .values.events import Event, ReasoningDelta, Reply, Reset, TextDelta
 
 BACKLOG = 256  # a reader that is further behind gets its text in larger pieces
@@ -28,7 +27,7 @@ class Feed:
         self.ended = False
         self.error: BaseException | None = None
         self.moved: Feed | None = None  # the feed to read instead
-        self._waking: anyio.Event | None = None
+        self._waking: list[Wakeup] = []
         self._name = ""
 
     @property
@@ -91,14 +90,18 @@ class Feed:
         return feed
 
     def wake(self) -> None:
-        if self._waking:
-            self._waking.set()
-            self._waking = None
+        for wakeup in self._waking:
+            wakeup.set()
+        self._waking.clear()
 
     async def wait(self) -> None:
         """Return at the next event, the end or a call of `wake`."""
-        self._waking = self._waking or anyio.Event()
-        await self._waking.wait()
+        self._waking.append(wakeup := new_wakeup())
+        try:
+            await wakeup.wait()
+        finally:
+            if wakeup in self._waking:  # the wait was cancelled
+                self._waking.remove(wakeup)
 
 
 class Events:
@@ -120,6 +123,10 @@ class Events:
         return self
 
     async def __anext__(self) -> Event:
+        items, index = self._feed.items, self._index
+        if 0 < len(items) - index <= BACKLOG and type(text := items[index]) is str and index and not self._first:
+            self._index, self._place = index + 1, self._place + len(text)  # what `_take` would do, for most events
+            return TextDelta(text)
         while (event := self._take(len(self._feed.items) - self._index > BACKLOG)) is None:
             if self.ended():
                 raise StopAsyncIteration

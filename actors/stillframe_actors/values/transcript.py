@@ -81,7 +81,7 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
 
     @property
     def pdfs(self) -> tuple[File, ...]:
-        return tuple(file for file in self.files if file.media_type == PDF)
+        return tuple(file for file in self.files if file.media_type == PDF) if self.files else ()
 
     @property
     def sent_text(self) -> str:
@@ -178,7 +178,7 @@ def attached_bytes(message: StoredMessage) -> int:
     if isinstance(message, AssistantMessage):
         return 0
     files = message.files if isinstance(message, UserMessage) else ()
-    return sum(len(image.data) for image in images_of(message)) + sum(len(file.data) for file in files)
+    return sum([len(item.data) for item in attached]) if (attached := images_of(message) + files) else 0
 
 
 def message_digest(message: UserMessage) -> str:

@@ -6,7 +6,7 @@ when that commit is refused or its session is gone, since the money was spent al
 
 import logging
 import math
-import secrets
+import random
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -42,12 +42,13 @@ class SqlLedger:
         self._read, self._write, self._durable = read, write, durable
         self.exists = False
         self._waiting: list[Waiting] = []  # the event loop appends, and the writer's thread removes
+        self._ids = random.Random()  # seeded once, since asking the system for each would give up the GIL
         self._unfolded = 0
         self._earlier: dict[tuple[str, float], tuple[float, float]] = {}  # a cut, and the dollars up to it
 
     def add(self, entry: Entry) -> None:
         if len(self._waiting) < MOST_WAITING:
-            self._waiting.append((entry, secrets.randbits(63)))
+            self._waiting.append((entry, self._ids.getrandbits(63)))
         else:
             log.error("a request was left out of the ledger, since %d others wait for the store", MOST_WAITING)
 

@@ -16,8 +16,11 @@ class Connection(Protocol):
     async def post(self, target: bytes, headers: Mapping[str, str], body: bytes) -> WireResponse:
         """Send a request, and return once the head of its response has come."""
 
-    def is_reusable(self) -> bool:
-        """Say whether the last response was read to its end, and the server has not closed the connection since."""
+    def is_finished(self) -> bool:
+        """Say whether the last response was read to its end, and lets another request follow it."""
+
+    def is_open(self) -> bool:
+        """Say whether the server has neither closed the connection nor written to it since that response."""
 
     async def aclose(self) -> None:
         """Close it at once, even in a cancelled task."""

@@ -52,6 +52,8 @@ class DirectConnector:
         return stream
 
     async def aclose(self) -> None:
+        self._urgent.close()
+        self._patient.close()
         if self._handshakes:
             await self._handshakes.close(grace=1)
 
@@ -120,9 +122,12 @@ class DirectConnection(PushingBody):
         if self._stream.ended:
             self._parser.feed_end()
 
-    def is_reusable(self) -> bool:
+    def is_finished(self) -> bool:
+        return self._parser.keep_alive and not self._stream.ended
+
+    def is_open(self) -> bool:
         try:
-            return self._parser.keep_alive and not self._stream.receive() and not self._stream.ended
+            return not self._stream.receive() and not self._stream.ended
         except OSError:
             return False
 

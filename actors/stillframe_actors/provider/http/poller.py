@@ -8,8 +8,12 @@ call, where waking its task would cost several times as much.
 import selectors
 import socket
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
 
 import anyio
+
+from ...kernel.wakeup import Wakeup, new_wakeup
 
 SHORTEST_PERIOD_SECONDS = 0.001  # event loops keep time no more finely
 
@@ -21,7 +25,7 @@ class _Watch:
         self.on_readable = on_readable
         self.done = False
         self.error: Exception | None = None
-        self.wake: anyio.Event | None = None
+        self.wake: Wakeup | None = None
 
 
 class Poller:
@@ -30,31 +34,33 @@ class Poller:
     However many sockets have data, it begins a poll at least every `longest_period` seconds if the loop lets it.
     """
 
-    _selector: selectors.DefaultSelector  # open only while something is watched
-
     def __init__(self, reads_a_second: float, longest_period: float) -> None:
         self._reads_a_second, self._longest_period = reads_a_second, longest_period
         self._watches: dict[_Watch, None] = {}  # an ordered set
         self._polling = False
+        self._opened = ExitStack()
+
+    @cached_property
+    def _selector(self) -> selectors.DefaultSelector:
+        return self._opened.enter_context(selectors.DefaultSelector())
+
+    def close(self) -> None:
+        self._opened.close()
 
     async def watch(self, sock: socket.socket, on_readable: Callable[[], bool]) -> None:
         """Call `on_readable` whenever the socket has data, until it returns True. What it raises is raised here."""
-        if not self._watches:
-            self._selector = selectors.DefaultSelector()
         self._selector.register(sock, selectors.EVENT_READ, watch := _Watch(on_readable))
         self._watches[watch] = None
         try:
             while self._polling and not watch.done:
-                watch.wake = anyio.Event()
+                watch.wake = new_wakeup()
                 await watch.wake.wait()
             if not watch.done:
                 await self._poll_until_done(watch)
         finally:
             self._selector.unregister(sock)
             del self._watches[watch]
-            if not self._watches:
-                self._selector.close()
-            elif not self._polling and (successor := next(reversed(self._watches)).wake):
+            if self._watches and not self._polling and (successor := next(reversed(self._watches)).wake):
                 successor.set()
         if watch.error:
             raise watch.error

@@ -64,8 +64,11 @@ class ProxiedConnection:
             raise StopAsyncIteration
         return chunk
 
-    def is_reusable(self) -> bool:
-        return self._complete  # httpx itself replaces a connection that the other side has closed
+    def is_finished(self) -> bool:
+        return self._complete
+
+    def is_open(self) -> bool:
+        return True  # httpx itself replaces a connection that the other side has closed
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):

@@ -40,7 +40,7 @@ class HttpTransport:
                     async with aclosing(decompressed(response.body, encoding, self._route.name)) as body:
                         yield WireResponse(response.status, response.headers, body)
             finally:
-                if connection.is_reusable() and not self._closed:
+                if connection.is_finished() and not self._closed:
                     self._idle.append((time.monotonic(), connection))
                 else:
                     await connection.aclose()
@@ -74,7 +74,7 @@ class HttpTransport:
             await self._idle.popleft()[1].aclose()
         while self._idle:
             _, connection = self._idle.pop()
-            if connection.is_reusable():
+            if connection.is_open():
                 return connection
             await connection.aclose()
         return None
