@@ -1,5 +1,6 @@
 """What goes into the snapshot, and what arrives through history instead: nested rules and skills."""
 
+import anyio
 import pytest
 
 from stillframe import hooks
@@ -271,3 +272,19 @@ async def test_broken_links_and_misspelt_paths_are_named_and_the_rest_loads(star
         assert sum(f"/{name}" in notice.message for notice in reply.notices) == 1, name
     assert "- good:" in provider.last.system
     assert "Not this project's" not in provider.last.system
+
+
+@pytest.mark.parametrize("folder", ["empty", "absent"])
+@pytest.mark.parametrize(("path", "source"), [("SOUL.md", "SOUL.md"), ("skills/new/SKILL.md", "skills")])
+async def test_a_profiles_first_file_of_its_own_is_noticed(start, home, folder, path, source):
+    if folder == "empty":
+        (home / "profiles/ada").mkdir(parents=True)
+        await anyio.sleep(0.05)  # a folder that has just changed is looked into again anyway
+    clock = ManualClock()
+    async with start(clock=clock) as runtime:
+        session = await runtime.session(profile="ada")
+        for _ in range(2):
+            assert not (await session.send("Hello")).stale
+            clock.advance(2)
+        write(home / "profiles/ada" / path, SKILL.format(name="new", description="Does things"))
+        assert source in (await session.send("Hello")).stale

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..kernel import Actor, Promise
 from ..messages import Assemble, AssemblerMessage, Compare, FindRules, LoadSkill, Read, RecordMemory, Seen, Sources
 from ..peers import Peers
+from ..ports.files import is_absent, stamp
 from ..ports.hooks import Inject, MemoryQuery
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, char_limit
 from ..ports.store import Setup
@@ -27,6 +28,7 @@ from ..values.snapshot import (
     POLICY,
     REVISION,
     SKILLS,
+    SOUL,
     TOOLS,
     ModelSpec,
     Snapshot,
@@ -64,6 +66,9 @@ class AssemblerActor(Actor[AssemblerMessage]):
         self._folders = tuple(map(str, profile.folders))  # paths cost too much to join and hash at every turn
         self._home = self._folders[0] if self._folders else None
         self._watched: _Watched | None = None
+        self._own = self._folders[1:]  # the profile's folder, unless it is the root
+        self._own_stamp: Hashable = None  # as of the latest look
+        self._bare_at: Hashable = None  # a stamp under which that folder had no SOUL.md and no skills
         self._catalogue: tuple[object, Catalogue] | None = None
         self._external: tuple[float, list[Document]] | None = None
         self._seen: dict[str, str] = {}  # the memory texts that are known to have a version
@@ -168,7 +173,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
         """
         profile, known = self._profile, self._watched
         paths = known.paths if known else profile.watched(await profile.settings(look=False))
-        stamps = profile.revision, await self._source_cache.stamps(paths)
+        revision, found = profile.revision, await self._source_cache.stamps(paths + self._own)
+        stamps, self._own_stamp = (revision, found[: len(paths)]), found[-1] if self._own else None
         known = self._watched  # another turn may have read them meanwhile
         if known and (known.paths, known.stamps) == (paths, stamps) and profile.memory_in_files(known.settings):
             return known
@@ -198,14 +204,21 @@ class AssemblerActor(Actor[AssemblerMessage]):
         return tuple(found[name] for name in MEMORY_FILES.values())
 
     async def _files(self, settings: Settings, cwd: str | None, exact: bool) -> tuple[Catalogue, list[Document]]:
-        """Read the skills, the nearest SOUL.md and the project's files."""
-        folders, limit = self._folders, settings.file_chars
+        """Read the skills, the nearest SOUL.md and the project's files.
+
+        Most profiles have no SOUL.md or skills of their own, and cannot gain any while their folder's stamp stays.
+        """
+        bare = not exact and self._bare_at is not None and self._bare_at == self._own_stamp
+        folders, limit = self._folders[:1] if bare else self._folders, settings.file_chars
         external = [os.path.join(*folders[:1], folder) for folder in settings.skills.external_dirs]
         roots: list[Reading] = [(skills.scan_external, root) for root in external]
         roots += [(skills.scan, f"{own}/skills") for own in folders]
         souls: list[Reading] = [(documents.read_soul, (folder, limit)) for folder in folders]
         projects: list[Reading] = [(project.read_project, (cwd, self._home, limit))] if cwd else []
-        found = await self._source_cache.read(roots + souls + projects, exact)
+        checks: list[Reading] = [(_stamp_if_bare, folder) for folder in folders[1:]]
+        found = await self._source_cache.read(roots + souls + projects + checks, exact)
+        if checks:
+            self._bare_at = found.pop()
         rules = found.pop() if projects else ()
         scans, soul = found[: len(roots)], list(filter(None, found[len(roots) :]))[-1:]
         made_from = scans, settings.skills.disabled  # an unchanged scan is the same object, so this is cheap
@@ -246,6 +259,13 @@ class AssemblerActor(Actor[AssemblerMessage]):
             for notice in set(notices) - set(self._logged):
                 log.warning("%s", notice.message)
             self._logged = notices
+
+
+def _stamp_if_bare(folder: str, previous: object) -> Hashable:
+    """The folder's stamp if it surely holds no SOUL.md and no skills, or else None. This blocks."""
+    before = stamp(folder)
+    paths = [folder] if isinstance(before, int) else [f"{folder}/{SOUL}", f"{folder}/skills"]  # an int is an errno
+    return before if all(map(is_absent, paths)) else None
 
 
 def _unchanged_part(known: _Watched | None, paths: tuple[str, ...], stamps: _Stamps) -> dict[str, Document] | None:

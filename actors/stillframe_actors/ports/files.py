@@ -55,6 +55,15 @@ def stamp(path: str) -> Hashable:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def is_absent(path: str) -> bool:
+    """Whether nothing has that name. A link that leads nowhere has it, and so may a file in a closed folder."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 def parse_yaml(text: str, path: Path) -> Any:
     """Parse YAML. Nesting and aliases are measured first, since a few lines of either can expand without end."""
     import yaml
