@@ -187,10 +187,12 @@ class Session:
         """Queue a turn. A burst starts a few in each pass of the event loop, and profiles take turns at that.
 
         Thousands of turns that moved in step would make each pass last seconds. A place is held for the pass after the
-        turn is queued, so a turn outside a burst is not delayed.
+        turn is queued, so a turn outside a burst is not delayed. Every turn begins with a look at its files, and while
+        that thread is behind it waits here, where it has few objects for the garbage collector to walk.
         """
         await self._system.starts.enter(self._profile.key)
         try:
+            await self._system.source_cache.lookups.caught_up()
             answer = await self._actor.post(send)
             send.feed.end_with(answer)  # also if the turn is refused before it starts
             try:

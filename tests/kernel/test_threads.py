@@ -76,6 +76,17 @@ async def test_a_batch_that_fails_as_a_whole_does_not_stop_the_next(workers):
     assert await batcher.submit(2) == 0.5
 
 
+async def test_a_newcomer_can_wait_until_a_long_queue_has_moved(workers):
+    release = threading.Event()
+    batcher = Batcher(workers, lambda items: release.wait() and items)
+    promises = [batcher.post(number) for number in range(200)]
+    with anyio.move_on_after(0.05) as behind:
+        await batcher.caught_up()
+    release.set()
+    await batcher.caught_up()
+    assert behind.cancelled_caught and promises[0].done
+
+
 async def test_a_burst_goes_on_a_few_at_a_time():
     pacer, passed, seen = Pacer(5), [], []
 

@@ -22,15 +22,14 @@ Reading = tuple[Callable[[Any, Any], Any], Hashable]  # a function and its key; 
 
 class SourceCache:
     def __init__(self, workers: Workers, lookups: MixedBatcher, clock: Clock) -> None:
-        self.workers = workers
+        self.workers, self.lookups = workers, lookups
         self._clock = clock
-        self._lookups = lookups
         self._reads: Batcher[dict[Reading, Any], dict[Reading, Any]] = Batcher(workers, _read_all)
         self._results: OrderedDict[Reading, tuple[float, Any]] = OrderedDict()
         self._snapshots: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
 
     async def stamps(self, paths: tuple[str, ...]) -> tuple[Hashable, ...]:
-        return await self._lookups.submit(_stamp_all, paths) if paths else ()
+        return await self.lookups.submit(_stamp_all, paths) if paths else ()
 
     async def read(self, wanted: list[Reading], exact: bool) -> list[Any]:
         """Get each result as of now, or, unless `exact`, as of up to a second ago. It takes one thread hop at most."""

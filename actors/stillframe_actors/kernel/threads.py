@@ -25,6 +25,7 @@ Args = TypeVarTuple("Args")
 Handler = Callable[[list[T]], Sequence[R | Exception]]
 
 BATCH_SIZE = 500
+SHORT_QUEUE = 64
 
 # Simulated time runs jobs inline: no clock can tell how long a thread should take, and threads finish in any order.
 make_executor: ContextVar[Callable[[int, str], Executor]] = ContextVar("make_executor", default=ThreadPoolExecutor)
@@ -89,6 +90,13 @@ class Batcher(Generic[T, R]):
         self._handle = handle
         self._waiting: list[tuple[T, Promise[R]]] = []
         self._busy = False
+        self._moved: anyio.Event | None = None
+
+    async def caught_up(self) -> None:
+        """Wait while more than a few items are queued for the next batch."""
+        while len(self._waiting) >= SHORT_QUEUE:
+            self._moved = self._moved or anyio.Event()
+            await self._moved.wait()
 
     async def submit(self, item: T) -> R:
         promise: Promise[R] = Promise()
@@ -112,11 +120,14 @@ class Batcher(Generic[T, R]):
 
     def _flush(self) -> None:
         batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
+        if self._moved:
+            self._moved.set()
+            self._moved = None
         try:
             self._workers.start(partial(self._handle, [item for item, _ in batch]), partial(self._deliver, batch))
         except ClosedError as error:
-            self._busy = False
-            for _, promise in batch + self._waiting:
+            batch, self._waiting, self._busy = batch + self._waiting, [], False
+            for _, promise in batch:
                 promise.fail(error)
 
     def _deliver(self, batch: list[tuple[T, Promise[R]]], future: Future[Any]) -> None:
@@ -136,6 +147,7 @@ class MixedBatcher:
 
     def __init__(self, workers: Workers) -> None:
         self._batcher: Batcher[tuple[Handler[Any, Any], Any], Any] = Batcher(workers, _handle_each_kind)
+        self.caught_up = self._batcher.caught_up
 
     def submit(self, handle: Handler[T, R], item: T) -> Awaitable[R]:
         """Have `handle` called in the thread, with this item and the others that were submitted with it."""
