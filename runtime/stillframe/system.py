@@ -44,7 +44,7 @@ T = TypeVar("T")
 FILE_READERS = 4
 FILE_WRITERS = 4
 ENDPOINTS = 256
-STARTS_PER_PASS = 16
+STARTS_PER_PASS = 32
 
 
 @dataclass(frozen=True)

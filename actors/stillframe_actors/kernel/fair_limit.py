@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable
 
-import anyio
+from .wakeup import Wakeup, new_wakeup
 
 
 class FairLimit:
@@ -11,18 +11,18 @@ class FairLimit:
         self._places = places
         self.taken = 0
         # Ordered sets: both lines are served from the front, and a cancelled task leaves from anywhere.
-        self._waiting: OrderedDict[Hashable, OrderedDict[anyio.Event, None]] = OrderedDict()
+        self._waiting: OrderedDict[Hashable, OrderedDict[Wakeup, None]] = OrderedDict()
 
     async def enter(self, group: Hashable) -> None:
         if self.taken < self._places:
             self.taken += 1
             return
         line = self._waiting.setdefault(group, OrderedDict())
-        line[admitted := anyio.Event()] = None
+        line[admitted := new_wakeup()] = None
         try:
             await admitted.wait()
         except BaseException:
-            if admitted.is_set():
+            if admitted not in line:  # it was given a place meanwhile
                 self.leave()
             else:
                 del line[admitted]
