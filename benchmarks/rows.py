@@ -76,10 +76,10 @@ def _within_floor(limit, aim=None):
 
 
 _STREAMING = {  # the subject of each case on workload S, its options, and a guess at its capacity
-    PROTOCOL: ("protocol", {}, 900),
-    OURS: ("stillframe", {}, 700),
-    OURS_TRIO: ("stillframe", {"backend": "trio"}, 700),
-    SERVER: ("server", {}, 450),
+    PROTOCOL: ("protocol", {}, 700),
+    OURS: ("stillframe", {}, 500),
+    OURS_TRIO: ("stillframe", {"backend": "trio"}, 500),
+    SERVER: ("server", {}, 350),
     SDK_AIOHTTP: ("peers.openai_sdk", {"aiohttp": True}, 130),
     **{label: (f"peers.{peer}", {}, 45) for label, peer in _LIBRARIES.items()},
     HERMES: ("peers.hermes", {}, 10),
