@@ -175,3 +175,23 @@ async def test_search_follows_what_another_runtime_adds_and_deletes(start, monke
         assert [hit.snippet for hit in await search(a, "otter", limit=1)] == ["otter otter"]
         await (await b.session("x")).delete()
         assert [hit.session_id for hit in await search(a, "otter", limit=2)] == ["z", "y"]
+
+
+@pytest.mark.parametrize("persist", [True, False])
+async def test_a_fork_of_large_and_small_messages_has_each_in_its_place_and_outlives_its_parent(
+    start, provider, persist
+):
+    texts = ["one " * 1000, "two", "three " * 1000, "four " * 1000]
+    async with start({"sessions": {"persist": persist}}) as runtime:
+        parent = await runtime.session("parent")
+        for text in (*texts[:2], "taken back " * 1000):
+            await parent.send(text)
+        await parent.rewind(1)
+        for text in texts[2:]:
+            await parent.send(text)
+        before, fork = provider.last, await parent.fork()
+        await parent.delete()
+        assert await said(fork) == texts
+        assert [message.text for message in await fork.history(offset=4, limit=1)] == [texts[2]]
+        await fork.send("five")
+        assert provider.last.extends(before)

@@ -72,6 +72,33 @@ async def test_a_large_profile_is_erased_with_its_name_and_its_space_is_used_aga
     assert sizes[-1] < sizes[0] * 1.1
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+async def test_forks_share_a_large_message_until_the_last_of_them_is_deleted(on, home, order):
+    text = "a long story " * 5000
+    async with on(None) as runtime:
+        first = await runtime.session("first")
+        await first.send("Hello")
+        await first.send(text)
+        second = await first.fork()
+        family = [first, second, await second.fork()]
+        with closing(sqlite3.connect(home / "stillframe.db")) as database:
+            assert database.execute("SELECT count(*) FROM slots WHERE length(body) > 60000").fetchone() == (1,)
+        for index in order:
+            assert await said(family[index]) == ["Hello", text]
+            await family[index].delete()
+        assert not files_holding(home, "a long story")
+
+
+async def test_words_are_forgotten_in_every_fork_that_shares_them(on, home):
+    async with on(None) as runtime:
+        first = await runtime.session("first", profile="ada")
+        await first.send("I live in Quillhaven. " + "More. " * 500)
+        second = await first.fork()
+        await runtime.forget("Quillhaven", profile="ada")
+        assert not files_holding(home, "Quillhaven")
+        assert await said(first) == await said(second) and (await said(second))[0].count("More.") == 500
+
+
 async def test_a_plain_turn_costs_one_read_and_one_transaction(on, monkeypatch):
     monkeypatch.setattr("stillframe.store.running.SHOW_SECONDS", 60)  # a longer turn also shows as running
     run, runs = SqliteEngine.run, []

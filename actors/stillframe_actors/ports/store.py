@@ -213,6 +213,13 @@ class Standing(Struct, frozen=True):
         return bool(record and position.stage != "paused" and record.turn_id in (t.id for t in position.tickets))
 
 
+class Origin(Struct, frozen=True):
+    """Where a new fork's first messages are already stored, so that a store need not write them again."""
+
+    created: float  # of the parent, in case another session has taken its ID since
+    numbers: list[int]  # in the parent, of each message
+
+
 class Dump(Struct, frozen=True):
     """Everything about one session."""
 
@@ -230,6 +237,7 @@ class Dump(Struct, frozen=True):
     title: str = ""
     parent: str | None = None  # the session that it was forked from
     forked_at: int | None = None  # the number, in that session, of the first message that it did not take
+    origin: Origin | None = None  # given to `Store.create`, and not stored
 
     def kept(self) -> list[tuple[int, StoredMessage]]:
         """The conversation: the messages that were not rewound, with their numbers."""

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from msgspec.structs import replace
 
 from ..messages import Fork
-from ..ports.store import Bookmark, Dump, Head, SessionKey, Transient
+from ..ports.store import Bookmark, Dump, Head, Origin, SessionKey, Transient
 from ..values.branching import frame_at, last_request, split_turns, still_withholding
 from ..values.context import Frame
 from ..values.errors import UsageError
@@ -75,7 +75,8 @@ def _copy(dump: Dump, drop_turns: int, bookmark: Bookmark | None, now: float) ->
     requests = ((request.receipt, request.sent.end) for request in reversed(dump.requests))
     last = last_request(requests, numbers, latest, dump.head.last, copy.context().weight)
     head = replace(copy.head, last=last and replace(last, generation=len(frames) - 1))
-    return replace(copy, head=head, title=dump.title if kept else "", forked_at=numbers[-1] + 1 if kept else 0)
+    title, forked_at = (dump.title, numbers[-1] + 1) if kept else ("", 0)
+    return replace(copy, head=head, title=title, forked_at=forked_at, origin=Origin(dump.created, numbers))
 
 
 def _renumbered(frame: Frame, generation: int, numbers: list[int]) -> Frame:

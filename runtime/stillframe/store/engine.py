@@ -11,12 +11,15 @@ T = TypeVar("T")
 
 APPLICATION_ID = 0x53544652  # "STFR"
 SCHEMA_VERSION = 2
+SHARED_BYTES = 1024  # a fork takes larger messages from its parent's rows; SQLite's schema holds this number
 
 # Runs one statement, with `?` for each parameter, and returns its rows. What is {in braces} is for PostgreSQL alone:
 # SQLite has one writer at a time, so it needs no locks, and its triggers settle conflicts.
 # `$now` is the database's time, in seconds since the Unix epoch. `$slots` after the name of a table of records gives
-# its columns without the body, which is how they can be updated.
+# its columns without the body, which is how they can be updated. `$held` is then what says where the body is, and
+# `$bytes` its size.
 Sql = Callable[[str, Sequence[object]], list[tuple[Any, ...]]]
+IN_PLAIN_TABLES = {"$slots": "", "$held": "body", "$bytes": "length(body)"}
 
 Mode = Literal["write", "unsynced write", "snapshot", "statement"]
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import psycopg
 
+from .engine import IN_PLAIN_TABLES
+
 LOCK_SECONDS = 30
 
 # The queries all go by key, and the planner's statistics lag behind a new or fast-growing database.
@@ -58,7 +60,9 @@ class Client:
     def sql(self, statement: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         assert self.connection
         statement = statement.replace("?", "%b").replace("{", "").replace("}", "")
-        statement = statement.replace("$now", "extract(epoch FROM clock_timestamp())::float8").replace("$slots", "")
+        statement = statement.replace("$now", "extract(epoch FROM clock_timestamp())::float8")
+        for word, meaning in IN_PLAIN_TABLES.items():
+            statement = statement.replace(word, meaning)
         self.asked_at = time.monotonic()
         try:
             cursor = self.connection.execute(statement.encode(), parameters or None, binary=bool(parameters))

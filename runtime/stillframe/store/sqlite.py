@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from stillframe_actors.values.errors import StoreError
 
 from . import ram_limit
-from .engine import APPLICATION_ID, SCHEMA_VERSION, Mode, Sql, check_version
+from .engine import APPLICATION_ID, IN_PLAIN_TABLES, SCHEMA_VERSION, Mode, Sql, check_version
 from .sqlite_schema import FROM_FORMAT_1, RAM_SCHEMA, SCHEMA
 from .upgrade import upgrade_records
 
@@ -27,6 +27,7 @@ CHECKED_BYTES = 16 * 2**20  # a larger file would take too long to check at ever
 
 _POSTGRES_ONLY = re.compile(r"\{[^}]*\}")
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
+_IN_SLOTS = {"$slots": "_slots", "$held": "bytes, slot", "$bytes": "bytes"}
 
 
 class SqliteEngine:
@@ -61,7 +62,8 @@ class SqliteEngine:
 
     def _sql(self, connection: sqlite3.Connection, statement: str, parameters: Sequence[object]) -> list[Any]:
         statement = _POSTGRES_ONLY.sub("", statement).replace("$now", _NOW)
-        statement = statement.replace("$slots", "_slots" if self._path else "")
+        for word, meaning in (_IN_SLOTS if self._path else IN_PLAIN_TABLES).items():
+            statement = statement.replace(word, meaning)
         return connection.execute(statement, parameters).fetchall() if statement else []
 
     def scrub(self) -> bool:

@@ -4,6 +4,7 @@ When SQLite rebalances a b-tree it can leave copies of the rows that it moved in
 `secure_delete` never finds them. So text lives only in `slots`, whose rows never move: a row is appended or
 overwritten at the same size, and never deleted. A record is padded to a size class; deleting it zeroes its slot
 and lists that in `spare` for the next record of the class. Views and triggers hide this from the queries.
+A fork shares the slots of its parent's larger messages, and such a slot is zeroed when its last user is deleted.
 
 The store in RAM has no file to leave a copy in, so it has plain tables.
 """
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from .engine import APPLICATION_ID, SCHEMA_VERSION
+from .engine import APPLICATION_ID, SCHEMA_VERSION, SHARED_BYTES
 
 _SIZE = (
     "(((length(NEW.body) - 1) | CASE WHEN length(NEW.body) <= 512 THEN 31 WHEN length(NEW.body) <= 4096 THEN 255 "
@@ -31,6 +32,7 @@ class Records:
     key: str
     others: str = ""
     again: Literal["abort", "ignore", "replace"] = "abort"  # what inserting a key twice does
+    shared: bool = False  # several rows may have one slot
 
     @property
     def columns(self) -> str:
@@ -68,7 +70,11 @@ class Records:
                 DELETE FROM spare WHERE size = {_SIZE} AND slot = {_SPARE};
             END"""
         yield f"CREATE TRIGGER {name}_delete INSTEAD OF DELETE ON {name} BEGIN DELETE FROM {table} WHERE {old}; END"
-        yield f"""CREATE TRIGGER {name}_erase AFTER DELETE ON {table} BEGIN
+        if self.shared:
+            yield f"CREATE INDEX {name}_by_slot ON {table} (slot) WHERE bytes > {SHARED_BYTES}"
+        others = f"SELECT 1 FROM {table} WHERE slot = OLD.slot AND bytes > {SHARED_BYTES}"
+        yield f"""CREATE TRIGGER {name}_erase AFTER DELETE ON {table}
+            {f"WHEN NOT EXISTS ({others})" if self.shared else ""} BEGIN
                 UPDATE slots SET body = zeroblob(length(body)) WHERE slot = OLD.slot;
                 INSERT INTO spare SELECT length(body), slot FROM slots WHERE slot = OLD.slot;
             END"""
@@ -79,7 +85,7 @@ _RECORDS_SINCE_1 = (
     Records("setups", "session INTEGER", again="replace"),
     Records("snapshots", "profile TEXT, digest TEXT", again="ignore"),
     Records("frames", "session INTEGER, generation INTEGER", "profile TEXT, snapshot TEXT"),
-    Records("messages", "session INTEGER, number INTEGER", "place INTEGER"),
+    Records("messages", "session INTEGER, number INTEGER", "place INTEGER", shared=True),
     Records("requests", "row_id INTEGER", "session INTEGER, number INTEGER, unsent TEXT"),
     Records("turns", "session INTEGER, id TEXT", again="replace"),
 )

@@ -12,7 +12,7 @@ from stillframe_actors.values.snapshot import Snapshot
 from stillframe_actors.values.text import digest
 from stillframe_actors.values.transcript import StoredMessage, count_entries
 
-from .engine import APPLICATION_ID, Sql
+from .engine import APPLICATION_ID, SHARED_BYTES, Sql
 from .rows import BY_KEY, ROWS_PER_STATEMENT, digests, insert, marks, overwrite, values
 
 SESSIONS_PER_ERASURE = 100
@@ -61,13 +61,34 @@ def create(sql: Sql, key: SessionKey, dump: Dump, durable: bool) -> Lease | None
     count_sessions(sql, profile, listed)
     sql("INSERT INTO names (session, body) VALUES (?, ?)", (row, encode(key)))
     insert_frames(sql, [(row, frame, dump.snapshots[frame.digest]) for frame in dump.frames])
-    insert(sql, _MESSAGES, list(message_rows(row, 0, 0, dump.messages, dump.rewound)))
+    _insert_first_messages(sql, row, dump)
     insert_requests(sql, [(row, number, request) for number, request in enumerate(dump.requests)])
     insert_turns(sql, [(row, turn) for turn in dump.turns])
     _overwrite(sql, "setups", [(row, dump.setup)])
     _overwrite(sql, "titles", [(row, dump.title or None)])
     _overwrite(sql, "positions", [(row, None if dump.position == Position() else dump.position)])
     return Lease(row, 1, durable)
+
+
+def _insert_first_messages(sql: Sql, row: int, dump: Dump) -> None:
+    """A fork takes its larger messages from its parent's rows, since writing them would hold up every other commit."""
+    placed, taken = list(_placed(0, 0, dump.messages, dump.rewound)), set[int]()
+    if origin := dump.origin:
+        wanted = [(number, place, old) for (number, place, _), old in zip(placed, origin.numbers, strict=False)]
+        for first in range(0, len(wanted), ROWS_PER_STATEMENT):
+            clause, parameters = values(wanted[first : first + ROWS_PER_STATEMENT])
+            copied = sql(
+                "INSERT INTO messages$slots (session, number, place, $held) "
+                f"SELECT s.row_id, v.column1, v.column2, $held FROM ({clause}) AS v CROSS JOIN sessions s "
+                "JOIN sessions p ON p.row_id = s.parent JOIN messages$slots m ON m.session = p.row_id "
+                f"WHERE s.row_id = ? AND p.created = ? AND m.number = v.column3 AND $bytes > {SHARED_BYTES} "
+                "RETURNING number",
+                [*parameters, row, origin.created],
+            )
+            taken.update(number for (number,) in copied)
+    insert(
+        sql, _MESSAGES, [(row, number, place, encode(each)) for number, place, each in placed if number not in taken]
+    )
 
 
 def count_sessions(sql: Sql, profile: str, more: int) -> None:
@@ -125,12 +146,18 @@ def _fence_row(commit: Commit) -> tuple[object, ...]:
 def message_rows(
     row: int, first: int, place: int, messages: Iterable[StoredMessage], rewound: Ranges = ()
 ) -> Iterator[tuple[int, int, int | None, bytes]]:
-    """A message's place is the index of its first entry in `history()`. One that was rewound has none."""
+    return ((row, number, at, encode(message)) for number, at, message in _placed(first, place, messages, rewound))
+
+
+def _placed(
+    first: int, place: int, messages: Iterable[StoredMessage], rewound: Ranges
+) -> Iterator[tuple[int, int | None, StoredMessage]]:
+    """Give each message its number and its place: the index of its first entry in `history()`, or None if rewound."""
     for number, message in enumerate(messages, first):
         if rewound and within(rewound, number):
-            yield row, number, None, encode(message)
+            yield number, None, message
         else:
-            yield row, number, place, encode(message)
+            yield number, place, message
             place += count_entries(message)
 
 
