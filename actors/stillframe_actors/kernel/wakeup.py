@@ -1,9 +1,9 @@
 """One task's wait for one signal, in each event loop's cheapest public form.
 
 A turn waits about ten times. `anyio.Event` serves any number of waiters, and makes several more objects for each wait.
+Each library is imported only when it is in use, which keeps importing Stillframe quick.
 """
 
-import asyncio
 from collections.abc import Awaitable
 from typing import Any, Protocol
 
@@ -27,6 +27,8 @@ class _OnAsyncio:
     __slots__ = ("_future",)
 
     def __init__(self) -> None:
+        import asyncio
+
         self._future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def wait(self) -> Awaitable[object]:
