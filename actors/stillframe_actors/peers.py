@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from .fallbacks import Router
-from .kernel import Ref
+from .kernel import Ref, SharedWorkers
 from .messages import Complete, View
 from .meter import Meter, Payer
 from .ports.clock import Clock
@@ -39,6 +39,7 @@ class Peers:
     meter: Meter
     clock: Clock
     limits: Limits
+    differs: SharedWorkers  # threads for comparing texts, which can take longer than the event loop may be held
     outputs: Callable[[Injection], Output]  # finds the typed output that a stored message asked for
     observers: list[Observer]  # told of each request, rebuild and finished turn; they must not raise or block
     router: Router = field(default_factory=Router)

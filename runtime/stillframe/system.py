@@ -92,6 +92,7 @@ class System:
             meter=Meter(stores, hooks, options.clock),
             clock=options.clock,
             limits=root.limits,
+            differs=SharedWorkers("diff", 1, spare=1),
             outputs=self.outputs.stored,
             observers=[],
         )
@@ -200,6 +201,7 @@ async def start(options: Options) -> AsyncIterator[System]:
             try:
                 system = System(options, profiles, root, stores, source_cache, tasks)
                 stack.push_async_callback(system.tool_workers.close, 1)
+                stack.push_async_callback(system.peers.differs.close, 5)
                 tasks.start_soon(system.unload_idle_actors)
                 tasks.start_soon(retention.keep_pruning, profiles, options.clock)
                 if durable:

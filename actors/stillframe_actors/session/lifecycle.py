@@ -138,7 +138,8 @@ async def check_drift(ownership: Ownership) -> list[drift.Drift]:
         raise ownership.not_found()
     compare = Compare(stored.setup, stored.snapshot, exact=True, look=False)
     sources = await ownership.peers.assembler(ownership.profile).ask(compare)
-    return drift.describe(stored.snapshot.sources, sources.texts, stored.context().told)
+    describe = partial(drift.describe, stored.snapshot.sources, sources.texts, stored.context().told)
+    return await ownership.peers.differs.run_for(ownership.profile.key, describe)
 
 
 async def erase(ownership: Ownership) -> None:
