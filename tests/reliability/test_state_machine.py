@@ -16,7 +16,6 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -46,6 +45,7 @@ CONFIG = {
     "limits": {"resident_sessions": RESIDENT},
 }
 
+picks = st.integers(0, 59)  # what can be picked depends on timing, on which Hypothesis's own choices must not
 nodes = st.sampled_from([0, 1])
 profiles = st.sampled_from(["alice", "bob"])
 keys = st.tuples(profiles, st.sampled_from(["a", "b"]))
@@ -261,12 +261,13 @@ class Machine(RuleBasedStateMachine):
     def keys_where(self, condition):
         return [key for key, expected in self.world.sessions.items() if condition(expected)]
 
-    @precondition(lambda self: self.keys_where(lambda expected: expected.pending))
-    @rule(node=nodes, data=st.data(), allow=st.booleans())
-    def resolve(self, node, data, allow):
-        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.pending)))
+    @rule(node=nodes, pick=picks, allow=st.booleans())
+    def resolve(self, node, pick, allow):
+        if not (keys := self.keys_where(lambda expected: expected.pending)):
+            return
+        key = keys[pick % len(keys)]
         world, expected = self.world, self.world.sessions[key]
-        call = data.draw(st.sampled_from(expected.pending))
+        call = expected.pending[pick // len(keys) % len(expected.pending)]
         token = json.loads(call.arguments)["token"]
 
         async def step():
@@ -308,10 +309,11 @@ class Machine(RuleBasedStateMachine):
 
         self.run(step)
 
-    @precondition(lambda self: self.keys_where(lambda expected: expected.acknowledged))
-    @rule(node=nodes, data=st.data(), turns=st.integers(1, 3))
-    def rewind(self, node, data, turns):
-        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.acknowledged)))
+    @rule(node=nodes, pick=picks, turns=st.integers(1, 3))
+    def rewind(self, node, pick, turns):
+        if not (keys := self.keys_where(lambda expected: expected.acknowledged)):
+            return
+        key = keys[pick % len(keys)]
 
         async def step():
             session = await self.open(node, key)
@@ -328,11 +330,12 @@ class Machine(RuleBasedStateMachine):
 
         self.run(step)
 
-    @precondition(lambda self: self.keys_where(lambda expected: expected.acknowledged))
-    @rule(node=nodes, data=st.data(), drop=st.integers(0, 1), script=scripts)
-    def fork(self, node, data, drop, script):
+    @rule(node=nodes, pick=picks, drop=st.integers(0, 1), script=scripts)
+    def fork(self, node, pick, drop, script):
         """For one turn, the fork stands in for its parent, whose tokens it carries."""
-        key = data.draw(st.sampled_from(self.keys_where(lambda expected: expected.acknowledged)))
+        if not (keys := self.keys_where(lambda expected: expected.acknowledged)):
+            return
+        key = keys[pick % len(keys)]
 
         async def step():
             session, parent = await self.open(node, key), self.world.sessions[key]
