@@ -116,9 +116,10 @@ async def test_values_mean_what_they_say(start, home, provider, text, enabled):
         ("config.yaml", "memory:\n  provider:\xa0file\n  nudge_interval: 2", "line 2 has a no-break space"),
         ("config.yaml", f"agent: {{max_turns: {10**23}}}", r"agent\.max_turns"),
         ("config.yaml", "model: {default: '${LATIN}'}", r"model\.default.*not valid UTF-8"),
+        ("config.yaml", "model: {extra_body: {0: a}}", r"config\.yaml: model\.extra_body: a key is not text"),
         (".env", "A=1\nthis is 'not a variable", r"\.env, line 2"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 async def test_a_bad_file_gets_one_line_that_names_the_cause(start, home, name, text, named, monkeypatch):
     monkeypatch.setenv("LATIN", "caf\udce9")

@@ -17,6 +17,7 @@ from stillframe_actors.values.roles import Role
 from stillframe_actors.values.settings import ModelSettings, Settings
 from stillframe_actors.values.text import clean
 
+from .invalid import locate
 from .layers import Layer, coerce
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # it is also the name of a tool
@@ -96,9 +97,9 @@ def _entry(name: str, parts: list[Layer]) -> _Entry:
         try:
             entry = msgspec.convert(merged, _Entry)
         except msgspec.ValidationError as error:
-            problem, _, where = str(error).replace("`", "").partition(" - at ")
+            path, problem = locate(error)
             keys = f"; the keys are {', '.join(_KEYS)}" if "unknown field" in problem else ""
-            raise ConfigError(f"{origin}: agents.{name}{where.partition('$')[2]}: {problem}{keys}") from None
+            raise ConfigError(f"{origin}: agents.{name}{path and '.'}{path}: {problem}{keys}") from None
     return entry
 
 

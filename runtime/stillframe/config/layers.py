@@ -17,6 +17,7 @@ from stillframe_actors.values.rates import Price
 from stillframe_actors.values.settings import Loaded, Settings
 
 from . import fallbacks, hermes, providers, variables
+from .invalid import locate
 
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings) if field.name != "loaded"}
 _SECTIONS = {
@@ -133,8 +134,7 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
         settings = msgspec.convert(merged, Settings, strict=False)
         orjson.dumps(settings.model.extra_body)
     except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at ")
-        path = where.strip("`$.").replace("[...]", "")
+        path, problem = locate(error)
         section, *keys = re.findall(r"[a-z_]\w*", path) or [""]
         origin = origins.get(".".join([section, *keys[:1]]), "config")
         if get_origin(wanted := _SECTIONS.get(section, {}).get(keys[-1] if keys else "")) is Literal:
@@ -143,7 +143,7 @@ def _validate(merged: dict[str, Any], origins: dict[str, str]) -> Settings:
             problem = f"use off, auto, or a number of minutes up to {MAX_MINUTES:,}"
         elif "unknown field" in problem and keys[-1:] == ["price"]:
             problem += f"; the keys are {', '.join(Price.__struct_fields__)}"
-        raise ConfigError(f"{origin}: {path}: {problem.replace('`', '')}") from None
+        raise ConfigError(f"{origin}: {path}: {problem}") from None
     except orjson.JSONEncodeError as error:
         raise ConfigError(
             f"{origins.get('model.extra_body', 'config')}: model.extra_body is not JSON: {error}"

@@ -1,7 +1,6 @@
 """A scenario: the traffic, and the settings under test. Each described field is both a YAML key and a flag."""
 
 import difflib
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +11,8 @@ from msgspec import Meta, Struct
 from stillframe_actors.ports.files import parse_yaml, read_text
 from stillframe_actors.values.errors import ConfigError
 from stillframe_actors.values.keep_alive import KeepAlive
+
+from ..config.invalid import locate
 
 T = TypeVar("T")
 
@@ -130,7 +131,7 @@ def convert(values: Mapping[str, Any], kind: type[T], where: str = "", spelling:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        key = re.sub(r"[\[`].*", "", key)
+        path, problem = locate(error)
+        key = path.partition("[")[0]
         given = f"{spelling(key)} is {str(values[key])[:40]!r}: " if key in values else ""
         raise ConfigError(f"{where}{given}{problem[0].lower()}{problem[1:]}") from None

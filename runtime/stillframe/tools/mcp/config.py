@@ -12,6 +12,7 @@ from msgspec import Struct
 from stillframe_actors.values.events import Notice
 from stillframe_actors.values.settings import Seconds
 
+from ...config.invalid import locate
 from ...config.variables import VARIABLE
 
 MAX_SERVERS = 32
@@ -79,7 +80,7 @@ def parse(entries: Mapping[str, Mapping[str, Any]]) -> tuple[list[ServerConfig],
                 raise ValueError(f"a profile can have {MAX_SERVERS} servers")
             configs.append(_server(name, msgspec.convert(values, _Entry, strict=False)))
         except (msgspec.ValidationError, ValueError) as error:
-            problem = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)).replace("`", "")
+            problem = ": ".join(filter(None, locate(error)))
             notices.append(notice(name, f"{problem}; the server is left out"))
     return configs, notices
 
