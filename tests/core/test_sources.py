@@ -1,5 +1,7 @@
 """What goes into the snapshot, and what arrives through history instead: nested rules and skills."""
 
+import re
+
 import anyio
 import pytest
 
@@ -111,7 +113,6 @@ async def test_unusable_files_are_named_and_the_rest_loads(start, provider, home
 
 @pytest.mark.parametrize("changed", ["SOUL.md", "AGENTS.md", "skills/new/SKILL.md"])
 async def test_compress_picks_up_a_change_to_any_one_source(start, provider, home, changed):
-    """C6."""
     async with start() as runtime:
         session = await runtime.session(cwd=home)
         await session.send("hello")
@@ -158,7 +159,6 @@ async def test_nested_rules_arrive_once_in_the_first_result_that_touches_their_f
 
 
 async def test_no_rules_come_from_outside_the_project_or_from_dependencies(start, provider, project, tmp_path):
-    """C4."""
     write(tmp_path / "outside/AGENTS.md", "foreign")
     write(project / "node_modules/dep/AGENTS.md", "foreign")
     (project / "link").symlink_to(tmp_path / "outside")
@@ -170,7 +170,6 @@ async def test_no_rules_come_from_outside_the_project_or_from_dependencies(start
 
 
 async def test_the_skills_index_is_sorted_and_takes_front_matter_as_people_write_it(start, provider, home, tmp_path):
-    """C3."""
     skill(home, "work/review", "Use for: reviews")
     skill(home, "work/deploy", '"Quoted: yes"')
     skill(home, "alpha")
@@ -189,12 +188,32 @@ async def test_the_skills_index_is_sorted_and_takes_front_matter_as_people_write
 
 
 async def test_a_skill_added_by_hand_is_in_the_next_new_session(start, provider, home):
-    """C7."""
     async with start(clock=ManualClock()) as runtime:
         await (await runtime.session()).send("hello")
         skill(home, "fresh")
         await (await runtime.session()).send("hello")
     assert "- fresh:" in provider.last.system and "skill_view" in provider.last.tools
+
+
+async def test_a_refresh_finds_each_change_to_skills_that_have_long_been_still(start, provider, home):
+    first = skill(home, "work/first")
+    (home / "skills/work/empty").mkdir()
+    changes = [
+        (lambda: skill(home, "work/second"), {"first", "second"}),
+        (lambda: skill(home, "work/empty"), {"first", "second", "empty"}),
+        (lambda: first.write_text("---\nname: renamed\n---\nBody"), {"renamed", "second", "empty"}),
+        (first.unlink, {"second", "empty"}),
+        (lambda: skill(home, "work/first/inner"), {"second", "empty", "inner"}),
+    ]
+    async with start() as runtime:
+        session = await runtime.session()
+        for change, names in changes:
+            await anyio.sleep(0.05)  # file times younger than this are not trusted
+            await session.refresh()
+            change()
+            await session.refresh()
+            await session.send("hello")
+            assert set(re.findall(r"^- (\w+):", provider.last.system, re.MULTILINE)) == names
 
 
 async def test_a_skill_is_loaded_into_history_by_the_tool_or_a_slash(start, provider, home):
@@ -215,7 +234,6 @@ async def test_a_skill_is_loaded_into_history_by_the_tool_or_a_slash(start, prov
 
 
 async def test_skills_and_rules_survive_compression_or_are_delivered_again(start, provider, home, project):
-    """C5."""
     skill(home, "deploy")
     write(project / "api/AGENTS.md", "api-rules")
     write(project / "big/AGENTS.md", "big-rules " * 800)
@@ -236,7 +254,6 @@ async def test_skills_and_rules_survive_compression_or_are_delivered_again(start
 
 
 async def test_front_matter_that_is_not_quite_yaml_means_what_it_says(start, provider, home):
-    """C3."""
     texts = ["Use when:", "[WIP] Deploy", '"Quoted" and more', "Fix #12 first", "`git` helper", "yes", "A\n  b: c"]
     for number, text in enumerate(texts):
         skill(home, f"s{number}", f"{text}\nargument-hint: [name] or --list\nplatforms: [Linux, macOS]")

@@ -35,6 +35,8 @@ def read_project(key: tuple[str, str | None, int], previous: object) -> tuple[Do
                     unusable.append(nearest)
                     continue
                 files = [*_outer_files(folders, level, names, limit), (folder / nearest.name, nearest)]
+                if names != _CLAUDE:
+                    return (*unusable, *(file for _, file in files))
                 imports = Imports(folders[-1], cwd, home, limit)
                 return (*unusable, *(found for path, file in files for found in _with_imports(path, file, imports)))
     return tuple(unusable)

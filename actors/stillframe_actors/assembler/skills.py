@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Skill(Struct, frozen=True):
 
 
 # By the path of each SKILL.md: its stamp, and the skill, the reason it is unusable, or None if it is for elsewhere.
+# Each other folder that was searched is there too, with its stamp and None.
 Scan = dict[str, tuple[Hashable, Skill | Notice | None]]
 
 
@@ -54,16 +55,21 @@ def slug(name: str) -> str:
 def scan(root: str, previous: Scan | None) -> Scan:
     """Find the skills below a folder. This blocks.
 
-    A usable file is parsed only if its stamp changed, and `previous` itself is returned if none did.
+    A usable file is parsed only if its stamp changed. If no stamp did, no folder is listed, and `previous` is returned.
     """
+    previous = previous or {}
+    unchanged = {path: known for path, known in previous.items() if _still_holds(path, *known)}
+    if previous and len(unchanged) == len(previous):
+        return previous
     found: Scan = {}
-    stamps = {path: now for path in previous or () if not isinstance(now := stamp(path), int)}  # else it is an errno
-    for path, category in _skill_files(root, (), stamps):
-        now, known = stamps.get(path) or stamp(path), (previous or {}).get(path)
-        if known is None or known[0] != now or isinstance(known[1], Notice):  # a failure may have passed
-            known = now, _parse(Path(path), category)
-        found[path] = known
-    return previous if previous is not None and found == previous else found
+    for path, category in _skill_files(root, (), found):
+        found[path] = unchanged.get(path) or (stamp(path), _parse(Path(path), category))
+    return previous if found == previous else found
+
+
+def _still_holds(path: str, then: Hashable, outcome: Skill | Notice | None) -> bool:
+    """A failure may pass with no change to a stamp, so it never holds. A stamp that is an int is an errno."""
+    return not isinstance(outcome, Notice) and not isinstance(then, int) and stamp(path) == then
 
 
 def scan_external(root: str, previous: Scan | None) -> Scan:
@@ -72,11 +78,14 @@ def scan_external(root: str, previous: Scan | None) -> Scan:
     return {root: (None, Notice(SKILLS, clean(f"skills.external_dirs: {root} is not a folder")))}
 
 
-def _skill_files(folder: str, trail: tuple[str, ...], present: Container[str]) -> Iterator[tuple[str, str]]:
-    """Yield each SKILL.md with its category. The paths in `present` are known to exist."""
-    if trail and ((path := f"{folder}/SKILL.md") in present or os.path.lexists(path)):
+def _skill_files(folder: str, trail: tuple[str, ...], found: Scan) -> Iterator[tuple[str, str]]:
+    """Yield each SKILL.md with its category, and note in `found` each folder that has none."""
+    before = stamp(folder)
+    if trail and os.path.lexists(path := f"{folder}/SKILL.md"):
         yield path, "/".join(trail[:-1])
-    elif len(trail) < MAX_DEPTH:
+        return
+    found[folder] = before, None
+    if len(trail) < MAX_DEPTH:
         try:
             with os.scandir(folder) as entries:
                 names = sorted(entry.name for entry in entries if _may_lead_to_skill(entry))
@@ -93,7 +102,7 @@ def _skill_files(folder: str, trail: tuple[str, ...], present: Container[str]) -
             if trail and name.lower() == "skill.md":
                 yield f"{folder}/SKILL.md", ""
             elif _searched(name):
-                yield from _skill_files(f"{folder}/{name}", (*trail, name), present)
+                yield from _skill_files(f"{folder}/{name}", (*trail, name), found)
 
 
 def _may_lead_to_skill(entry: os.DirEntry[str]) -> bool:
