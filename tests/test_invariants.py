@@ -46,7 +46,6 @@ async def test_each_request_extends_the_last_byte_for_byte(start, provider):
 
 
 async def test_a_rebuild_keeps_a_turn_that_arrived_during_its_summary(start, provider):
-    """K6."""
     async with start({"compression": {"protect_last_n": 2}}) as runtime:
         session = await runtime.session("s")
         for text in ("one", "two", "three"):

@@ -94,7 +94,7 @@ def test_a_command_line_that_cannot_be_parsed_exits_with_2(cli, command, named):
         ("stillframe.db", "This is no database. " * 10, "stillframe.db"),
     ],
 )
-def test_c1_a_broken_file_in_the_home_is_named_and_left_as_it_is(cli, home, file, content, named):
+def test_a_broken_file_in_the_home_is_named_and_left_as_it_is(cli, home, file, content, named):
     path = write(home / file, content)
     for command in ON_A_HOME:
         assert named in cli.error(*command.split())

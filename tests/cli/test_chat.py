@@ -71,7 +71,7 @@ def test_the_first_failure_ends_a_pipe_and_keeps_the_turns_before_it(cli, provid
     assert [info["turns"] for info in cli.json("sessions", "list")] == [1]
 
 
-def test_h1_the_printed_command_resumes_with_a_request_that_extends_the_last(cli, provider, home, monkeypatch):
+def test_the_printed_command_resumes_with_a_request_that_extends_the_last(cli, provider, home, monkeypatch):
     monkeypatch.delenv("STILLFRAME_HOME")
     cli("profile", "create", "other", "--home", home)
     cli("profile", "use", "other", "--home", home)
@@ -144,7 +144,7 @@ def test_a_skill_is_a_command_and_a_misspelt_one_is_not_sent(cli, provider, home
     assert "Use verbs." in said(provider.last)[0]
 
 
-def test_m5_a_broken_file_is_warned_about_once_and_the_chat_goes_on(cli, provider, home):
+def test_a_broken_file_is_warned_about_once_and_the_chat_goes_on(cli, provider, home):
     write(home / "memories/USER.md", b"caf\xe9")
     assert cli("chat", input="one\ntwo\n").stderr.count("USER.md is not UTF-8") == 1
     assert len(provider.requests) == 2

@@ -53,7 +53,7 @@ def test_lines_can_be_edited_recalled_completed_and_dropped(chat, provider, home
     assert files_holding(home.parent, "never sent") == []
 
 
-def test_h5_ctrl_c_or_an_error_ends_the_turn_and_not_the_chat(cli, chat, provider, project):
+def test_ctrl_c_or_an_error_ends_the_turn_and_not_the_chat(cli, chat, provider, project):
     screen = chat("--allow", "terminal")
     provider.hold("partial rest")
     screen.enter("one")

@@ -1,7 +1,7 @@
 from tests.support.files import write
 
 
-def test_m9_entries_are_added_replaced_and_removed_in_hermess_format(cli, home):
+def test_entries_are_added_replaced_and_removed_in_hermess_format(cli, home):
     assert cli("memory", "add", "user", "Name: Ada 👩‍💻").stdout == "USER.md: added (13 of 1,375 characters)\n"
     cli("memory", "add", "USER", "--", "- prefers tea")
     assert (home / "memories/USER.md").read_text() == "Name: Ada 👩‍💻\n§\n- prefers tea"
@@ -36,7 +36,7 @@ def test_a_removal_from_a_misspelt_profile_does_not_create_it(cli, home):
     assert list(home.iterdir()) == []
 
 
-def test_m5_an_unreadable_file_is_not_shown_as_empty_and_keeps_its_bytes(cli, home):
+def test_an_unreadable_file_is_not_shown_as_empty_and_keeps_its_bytes(cli, home):
     user = write(home / "memories/USER.md", b"caf\xe9")
     write(home / "memories/MEMORY.md", "Still here.")
     shown = cli("memory", "show", status=1)

@@ -98,7 +98,7 @@ def test_one_wrong_id_stops_a_deletion_before_it_starts(cli):
     assert cli.json("sessions", "list") == []
 
 
-async def test_s7_deletion_erases_a_marker_from_every_file_while_another_process_has_the_store(spawn, provider, home):
+async def test_deletion_erases_a_marker_from_every_file_while_another_process_has_the_store(spawn, provider, home):
     provider.script("I heard markerzq7.")
     provider.script("They spoke of markerzq7.", purpose="summary")
     async with Runtime(home, config={"compression": {"protect_last_n": 0}}) as runtime:

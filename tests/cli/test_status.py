@@ -25,7 +25,7 @@ def test_status_lists_what_a_chat_is_given_and_sends_and_writes_nothing(cli, con
     assert status["tools"] == provider.last.tools
 
 
-def test_c2_c3_m5_each_unusable_file_is_named_with_its_cause_and_the_rest_loads(cli, configure, home, project):
+def test_each_unusable_file_is_named_with_its_cause_and_the_rest_loads(cli, configure, home, project):
     configure(memory={"user_profile_enable": False})
     write(home / "memories/USER.md", b"caf\xe9")
     write(home / "memories/MEMORY.md", "The build runs on Fridays.")

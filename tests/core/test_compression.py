@@ -72,7 +72,6 @@ async def test_the_summary_request_is_the_cached_prefix_and_carries_earlier_summ
 
 
 async def test_compressing_after_a_reply_starts_no_turn(start, provider):
-    """K4."""
     async with start(window(100_000, protect_last_n=0)) as runtime:
         session = await runtime.session()
         await session.send("hello")
@@ -83,7 +82,6 @@ async def test_compressing_after_a_reply_starts_no_turn(start, provider):
 
 @pytest.mark.parametrize("failure", [Fail(400), Say(" "), calls(("memory", {})), Say("half", cut=True), "stall"])
 async def test_a_failed_summary_leaves_history_whole(start, provider, failure):
-    """K1."""
     config = window(100_000, protect_last_n=0, timeout=0.3 if failure == "stall" else 60)
     async with start({**config, "agent": {"api_max_retries": 0}}) as runtime:
         session = await runtime.session()
@@ -96,7 +94,6 @@ async def test_a_failed_summary_leaves_history_whole(start, provider, failure):
 
 
 async def test_automatic_summaries_back_off_after_a_failure(start, provider):
-    """K1."""
     clock = ManualClock()
     provider.defaults["summary"] = Fail(400)
     async with start(window(100_000, threshold=0.01), clock=clock) as runtime:
@@ -112,7 +109,6 @@ async def test_automatic_summaries_back_off_after_a_failure(start, provider):
 
 @pytest.mark.parametrize("protect", range(7))
 async def test_cuts_fall_only_between_whole_groups(start, provider, protect):
-    """K2."""
     async with start(window(100_000, protect_last_n=protect)) as runtime:
         session = await runtime.session()
         for _ in range(2):
@@ -151,7 +147,6 @@ async def test_an_overflow_is_answered_by_a_summary_made_in_pieces(start, provid
 
 
 async def test_a_request_that_can_never_fit_fails_after_bounded_attempts_and_the_session_goes_on(start, provider):
-    """K3."""
     provider.defaults["turn"] = limited(20_000)
     async with start(NO_REVIEWS) as runtime:
         session = await runtime.session()
@@ -197,7 +192,6 @@ async def test_a_rebuild_waits_for_the_open_request(start, provider):
 
 
 async def test_a_message_larger_than_the_window_costs_the_session_none_of_its_context(start, provider):
-    """K3."""
     provider.defaults["turn"] = limited(32_000)
     async with start(window(8000)) as runtime:
         session = await runtime.session()
@@ -242,7 +236,6 @@ async def test_compress_waits_for_a_review_that_is_already_running(start, provid
 
 
 async def test_the_results_of_parallel_calls_fit_the_window_together(start, provider):
-    """H9."""
 
     async def read(words: int) -> str:
         return "word " * words

@@ -42,7 +42,6 @@ async def test_a_new_key_is_used_at_once_without_a_rebuild(start, home, provider
 
 
 async def test_a_broken_file_stops_a_start_and_names_its_line(start, home):
-    """C1."""
     write(home / "config.yaml", "memory:\n  memory_enabled: false\n user_char_limit: 5\n")
     with pytest.raises(ConfigError, match=r"config\.yaml, line 3"):
         async with start():
@@ -51,7 +50,6 @@ async def test_a_broken_file_stops_a_start_and_names_its_line(start, home):
 
 @pytest.mark.parametrize("broken", ["memory:\n  a: 1\n b: 2", "memory: {user_char_limit: many}", b"\xe9"])
 async def test_a_file_that_breaks_while_running_leaves_the_last_good_one_in_use(start, home, provider, broken):
-    """C1."""
     config = write(home / "config.yaml", "memory: {memory_enabled: false}")
     async with start() as runtime:
         write(config, broken)
@@ -70,7 +68,6 @@ async def test_a_config_that_is_empty_for_a_moment_does_not_bring_back_the_defau
 
 
 async def test_a_misspelt_key_is_named_with_the_nearest(start, home):
-    """C2."""
     write(home / "config.yaml", "memory:\n  user_profile_enable: false\ncompresion: {}\non_drift: notify")
     async with start() as runtime:
         messages = [notice.message for notice in (await hello(runtime)).notices]
@@ -89,7 +86,6 @@ async def test_a_misspelt_key_is_named_with_the_nearest(start, home):
     ],
 )
 async def test_values_mean_what_they_say(start, home, provider, text, enabled):
-    """C2."""
     write(home / "config.yaml", text)
     async with start() as runtime:
         assert (await hello(runtime)).notices == []
@@ -262,7 +258,6 @@ async def test_a_runtime_that_is_not_running_says_so(start):
 
 
 async def test_two_files_that_break_while_running_both_keep_their_last_good_text(start, home):
-    """C1."""
     files = [home / "config.yaml", home / "profiles/alice/config.yaml"]
     for path in files:
         write(path, "agent: {max_turns: 5}")

@@ -188,7 +188,6 @@ async def test_stopping_fails_waiting_callers_instead_of_leaving_them_hanging(st
 
 
 def test_a_resume_in_a_new_process_after_midnight_extends_the_last_request(home, provider):
-    """H1."""
     program = """
 import anyio, json, sys, stillframe.testing
 async def main():
@@ -203,7 +202,6 @@ anyio.run(main)
 
 
 async def test_a_call_whose_process_was_killed_is_marked_unknown_and_never_rerun(start, home, provider):
-    """H6."""
     program = """
 import anyio, json, os, sys, stillframe
 def charge() -> None:
@@ -229,7 +227,6 @@ anyio.run(main)
 
 @pytest.mark.parametrize(("odd", "kept"), [("\ud83d", "\ufffd"), ("\0", "\0"), ("\u2028", "\u2028")], ids=range(3))
 async def test_odd_characters_from_any_side_do_not_break_a_session(start, provider, odd, kept):
-    """H7."""
 
     def produce() -> str:
         return f"t{odd}"

@@ -85,7 +85,7 @@ async def test_every_request_is_of_the_sdks_parameter_type(provider, name, diale
     ],
 )
 def test_stored_messages_keep_their_wire_bytes(golden, server, name, dialect):
-    """H3. Any change here empties the cache of every stored session, and breaks its signed thinking."""
+    """Any change here empties the cache of every stored session, and breaks its signed thinking."""
     model = ModelSpec(name, server or "custom", dialect, "", 100, None, "5m", "{}", server)
     tool = ToolSpec("weather", "Say what the weather is.", '{"properties":{},"type":"object"}')
     snapshot = Snapshot(model, (tool,), "Stable.", "Context.", "Volatile.", {})

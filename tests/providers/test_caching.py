@@ -82,7 +82,7 @@ async def test_a_rebuild_after_a_memory_change_bills_the_stable_and_context_tier
 
 @with_claude
 @pytest.mark.parametrize("count", [3, 30])
-async def test_h4_many_tool_results_take_no_more_than_four_markers_and_lose_no_hit(home, settings, count):
+async def test_many_tool_results_take_no_more_than_four_markers_and_lose_no_hit(home, settings, count):
     calls = tuple(Call("weather", {"city": str(number)}) for number in range(count))
     model = Simulated(respond=lambda question: Answer(calls=calls * (question.tool_rounds < 2)))
     async with hosted(model, settings, home=home, tools=[weather]) as runtime:

@@ -132,7 +132,7 @@ async def test_a_busy_profile_does_not_starve_another_at_the_concurrency_limit(s
     assert len(order) == 9 and order[1:5].count("quiet") == 2
 
 
-async def test_k5_compression_goes_by_reported_usage_and_so_comes_before_an_overflow(start, provider):
+async def test_compression_goes_by_reported_usage_and_so_comes_before_an_overflow(start, provider):
     """This provider takes two tokens for a Japanese character, far more than the estimate."""
 
     def tokenise(request):

@@ -54,7 +54,7 @@ async def replayed(dialect, stream, **settings):
 
 
 @pytest.mark.parametrize("rebuild", ["refresh", "compress"])
-async def test_k7_signed_thinking_is_replayed_until_a_rebuild_changes_the_prefix(home, rebuild):
+async def test_signed_thinking_is_replayed_until_a_rebuild_changes_the_prefix(home, rebuild):
     model = Simulated(respond=thinking)
     options = {"home": home, "tools": [weather], "compression": {"protect_last_n": 4}}
     async with hosted(model, MODELS[MESSAGES], **options) as runtime:

@@ -44,7 +44,7 @@ async def test_any_text_is_an_id_in_a_path_and_in_a_header(serve):
         assert {each.id for each in await client.runtime.sessions()} == set(names)
 
 
-async def test_s2_the_native_stream_shows_tool_progress(serve, provider):
+async def test_the_native_stream_shows_tool_progress(serve, provider):
     provider.script(calls(("lookup", {"order_id": "A1"})), "It has shipped.")
     async with serve(tools=[lookup]) as client:
         response = await turn(client, stream=True)

@@ -87,7 +87,7 @@ async def test_without_a_session_the_clients_history_is_used_and_nothing_is_kept
     assert not files_holding(home, "zebra") and not provider.sent("review")
 
 
-async def test_s1_two_chats_that_begin_alike_stay_separate(connect, provider):
+async def test_two_chats_that_begin_alike_stay_separate(connect, provider):
     opening = [{"role": "system", "content": "Be brief."}, *HELLO]
     provider.script("first", "second", "third", "fourth")
     async with connect() as (sdk, client):
@@ -97,7 +97,7 @@ async def test_s1_two_chats_that_begin_alike_stay_separate(connect, provider):
     assert [request.messages for request in provider.requests] == [HELLO] * 4
 
 
-async def test_s2_a_turn_with_tools_streams_standard_chunks_only(serve, provider):
+async def test_a_turn_with_tools_streams_standard_chunks_only(serve, provider):
     provider.script(Say("Looking.", calls(("weather", {})).calls), "It is sunny.")
     async with serve(tools=[weather]) as client:
         response = await client.post("/v1/chat/completions", json={"messages": HELLO, "stream": True})
@@ -109,7 +109,7 @@ async def test_s2_a_turn_with_tools_streams_standard_chunks_only(serve, provider
     assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
 
 
-async def test_s4_the_bare_model_has_no_session_tools_or_memory(connect, provider, home):
+async def test_the_bare_model_has_no_session_tools_or_memory(connect, provider, home):
     write(home / "memories/USER.md", "Prefers tea")
     async with connect(tools=[weather]) as (sdk, client):
         await sdk.ask(**IN_SESSION)

@@ -86,7 +86,7 @@ async def test_a_client_that_stops_reading_delays_nobody_and_is_dropped(serve, p
         await until_figure(client, "open_requests", 0)
 
 
-async def test_s3_a_silent_tool_is_covered_by_comments_on_both_routes(serve, provider, monkeypatch):
+async def test_a_silent_tool_is_covered_by_comments_on_both_routes(serve, provider, monkeypatch):
     assert delivery.KEEP_ALIVE_SECONDS <= 10
     monkeypatch.setattr(delivery, "KEEP_ALIVE_SECONDS", 0.05)
 

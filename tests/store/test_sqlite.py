@@ -215,7 +215,6 @@ anyio.run(main)
 
 
 async def test_two_processes_share_one_database_and_one_session_without_a_fork(on, home, provider):
-    """S7."""
     acknowledged, config = [f"there {number}" for number in range(15)], {"memory": {"nudge_interval": 0}}
     command = [sys.executable, "-c", OTHER_PROCESS, home, json.dumps(provider.config(**config))]
     async with on(None, config) as runtime, await anyio.open_process(command, stderr=None) as other:

@@ -13,7 +13,6 @@ def search(use):
 
 
 async def test_words_from_this_sessions_summarised_turns_are_found(start, provider, search):
-    """K8."""
     async with start({"compression": {"protect_last_n": 2}}) as runtime:
         session = await runtime.session()
         for text in ("The locker code is heron", "Filler " * 200, "More", "And more"):
