@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..ports.files import is_absent
 from ..values.events import Notice
 from ..values.text import clean
 from ..values.transcript import Injection
@@ -66,7 +67,7 @@ def _with_imports(path: Path, document: Document, imports: Imports) -> list[Docu
 
 def _up_to_git_root(cwd: Path) -> list[Path]:
     chain = [cwd, *cwd.parents]
-    root = next((index for index, folder in enumerate(chain) if os.path.exists(folder / ".git")), 0)
+    root = next((index for index, folder in enumerate(chain) if os.path.exists(f"{folder}/.git")), 0)
     return chain[: root + 1]
 
 
@@ -78,7 +79,8 @@ def _candidates(folder: Path, names: tuple[str, ...], limit: int, project: Path)
         if parts:
             yield cut(names[0], "\n\n".join(part.text for part in parts if part.text) or None, limit, notices)
         return
-    yield from filter(None, (read_document(folder / name, name, limit, project) for name in names))
+    present = (name for name in names if not is_absent(f"{folder}/{name}"))
+    yield from filter(None, (read_document(folder / name, name, limit, project) for name in present))
 
 
 def find_rules(cwd: str, paths: tuple[str, ...], home: str | None) -> list[Injection | Notice]:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,9 +61,7 @@ class SqliteEngine:
                     connection.execute("PRAGMA synchronous = FULL")
 
     def _sql(self, connection: sqlite3.Connection, statement: str, parameters: Sequence[object]) -> list[Any]:
-        statement = _POSTGRES_ONLY.sub("", statement).replace("$now", _NOW)
-        for word, meaning in (_IN_SLOTS if self._path else IN_PLAIN_TABLES).items():
-            statement = statement.replace(word, meaning)
+        statement = _in_sqlite(statement, self.durable)
         return connection.execute(statement, parameters).fetchall() if statement else []
 
     def scrub(self) -> bool:
@@ -161,6 +159,15 @@ class SqliteEngine:
             raise StoreError(f"{self.name} is not a Stillframe database")
         check_version(self.name, version)
         return int(version) if tables else 0
+
+
+@lru_cache(maxsize=256)
+def _in_sqlite(statement: str, on_disk: bool) -> str:
+    """Fill in the parts of a statement that differ between the engines."""
+    statement = _POSTGRES_ONLY.sub("", statement).replace("$now", _NOW)
+    for word, meaning in (_IN_SLOTS if on_disk else IN_PLAIN_TABLES).items():
+        statement = statement.replace(word, meaning)
+    return statement
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
