@@ -35,7 +35,7 @@ from .models import endpoints
 from .output import Outputs
 from .profile_state import ProfileStates
 from .profiles import HomeProfile, Profiles
-from .store.backends import open_store
+from .store.backends import is_postgres, open_store
 from .tools.external import ExternalTool
 from .tools.toolbox import RuntimeToolbox
 
@@ -185,7 +185,7 @@ async def start(options: Options) -> AsyncIterator[System]:
         for name in options.agents:
             root.for_agent(name)  # a mistake in code is raised now, and not at that agent's first turn
         lookups = MixedBatcher(looking := Workers("lookups", 1))
-        source_cache = SourceCache(readers, lookups, options.clock)
+        source_cache = SourceCache(readers, lookups, options.clock, with_store=not is_postgres(root.sessions.store))
         ram, _ = await stack.enter_async_context(open_store(None, None, source_cache.share))
         durable = None
         if options.home or root.sessions.store:

@@ -60,12 +60,21 @@ class _Watched(Struct, frozen=True):
     memory: tuple[Document, ...]
 
 
+class _Check(Struct, frozen=True):
+    """Stamps that have been asked for: those of `paths`, and then that of the profile's own folder."""
+
+    paths: tuple[str, ...]
+    revision: Hashable
+    stamps: Promise[tuple[Hashable, ...]]
+
+
 class AssemblerActor(Actor[AssemblerMessage]):
     def __init__(self, peers: Peers, profile: Profile, source_cache: SourceCache, toolbox: Toolbox) -> None:
         self._peers, self._profile, self._source_cache, self._toolbox = peers, profile, source_cache, toolbox
         self._folders = tuple(map(str, profile.folders))  # paths cost too much to join and hash at every turn
         self._home = self._folders[0] if self._folders else None
         self._watched: _Watched | None = None
+        self._check: _Check | None = None  # the latest
         self._own = self._folders[1:]  # the profile's folder, unless it is the root
         self._own_stamp: Hashable = None  # as of the latest look
         self._bare_at: Hashable = None  # a stamp under which that folder had no SOUL.md and no skills
@@ -76,11 +85,14 @@ class AssemblerActor(Actor[AssemblerMessage]):
 
     def receive(self, message: AssemblerMessage, reply: Promise[Any]) -> None:
         match message:
+            case Compare(look=False) if self._watched and self._check and self._check.stamps.done:
+                # No other comparison is under way, so there is no task to share.
+                self.hand_back(reply, self._compare, message, self._begin_check(self._watched.paths))
             case Compare():
                 question = message.setup, message.snapshot.digest, message.exact, message.look
                 self.spawn_once(question, reply, self._compare, message)
             case Assemble():
-                self.spawn(reply, self._assemble, message)
+                self.hand_back(reply, self._assemble, message)
             case RecordMemory():
                 self.spawn(reply, self._show_versions, message.sources)
             case LoadSkill():
@@ -91,10 +103,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
             case _:
                 assert_never(message)
 
-    async def _compare(self, message: Compare) -> Sources:
+    async def _compare(self, message: Compare, check: _Check | None = None) -> Sources:
         if message.look or self._profile.behind:
             await self._profile.look()
-        sources = await self._gather(message.setup, message.snapshot, message.exact)
+        sources = await self._gather(await self._watch(check), message.setup, message.snapshot, message.exact)
         await self._show_versions(sources)
         return sources
 
@@ -111,7 +123,8 @@ class AssemblerActor(Actor[AssemblerMessage]):
     async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
         if message.look or self._profile.behind:
             await self._profile.look()
-        sources = await self._gather(message.setup, message.previous, exact=True, without=message.without)
+        watched = await self._watch()
+        sources = await self._gather(watched, message.setup, message.previous, exact=True, without=message.without)
         if message.sent:
             await self._show_versions(sources)
         today = date.fromtimestamp(self._peers.clock.now())
@@ -121,10 +134,14 @@ class AssemblerActor(Actor[AssemblerMessage]):
         return self._source_cache.share(snapshot), sources
 
     async def _gather(
-        self, setup: Setup, frozen: Snapshot | None, exact: bool, without: tuple[str, ...] | None = None
+        self,
+        watched: _Watched,
+        setup: Setup,
+        frozen: Snapshot | None,
+        exact: bool,
+        without: tuple[str, ...] | None = None,
     ) -> Sources:
         """Read the sources, to compare them with `frozen`. For a new snapshot, `without` says what it leaves out."""
-        watched = await self._watch()
         settings, bare = watched.settings.for_agent(setup.agent), bool(setup.transient and setup.transient.bare)
         role = settings.loaded.role
         if frozen and without is None:
@@ -166,15 +183,20 @@ class AssemblerActor(Actor[AssemblerMessage]):
             settings, {name: text for name, text in texts.items() if text}, tools, tuple(notices), unreadable
         )
 
-    async def _watch(self) -> _Watched:
+    def _begin_check(self, paths: tuple[str, ...]) -> _Check:
+        self._check = _Check(paths, self._profile.revision, self._source_cache.stamps(paths + self._own))
+        return self._check
+
+    async def _watch(self, check: _Check | None = None) -> _Watched:
         """Return the settings and memory.
 
         Their files are opened only if one batched look finds that a stamp has moved.
         """
         profile, known = self._profile, self._watched
-        paths = known.paths if known else profile.watched(await profile.settings(look=False))
-        revision, found = profile.revision, await self._source_cache.stamps(paths + self._own)
-        stamps, self._own_stamp = (revision, found[: len(paths)]), found[-1] if self._own else None
+        if check is None or check.revision != profile.revision:
+            check = self._begin_check(known.paths if known else profile.watched(await profile.settings(look=False)))
+        paths, found = check.paths, await check.stamps.wait()
+        stamps, self._own_stamp = (check.revision, found[: len(paths)]), found[-1] if self._own else None
         known = self._watched  # another turn may have read them meanwhile
         if known and (known.paths, known.stamps) == (paths, stamps) and profile.memory_in_files(known.settings):
             return known

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..kernel import Batcher, MixedBatcher, Workers
+from ..kernel import Batcher, MixedBatcher, Promise, Workers
 from ..ports.clock import Clock
 from ..ports.files import stamp
 from ..values.snapshot import Snapshot
@@ -21,15 +21,21 @@ Reading = tuple[Callable[[Any, Any], Any], Hashable]  # a function and its key; 
 
 
 class SourceCache:
-    def __init__(self, workers: Workers, lookups: MixedBatcher, clock: Clock) -> None:
+    def __init__(self, workers: Workers, lookups: MixedBatcher, clock: Clock, with_store: bool) -> None:
+        """`with_store` says that the store makes its checks in `lookups` too."""
         self.workers, self.lookups = workers, lookups
-        self._clock = clock
+        self._clock, self._with_store = clock, with_store
         self._reads: Batcher[dict[Reading, Any], dict[Reading, Any]] = Batcher(workers, _read_all)
         self._results: OrderedDict[Reading, tuple[float, Any]] = OrderedDict()
         self._snapshots: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
 
-    async def stamps(self, paths: tuple[str, ...]) -> tuple[Hashable, ...]:
-        return await self.lookups.submit(_stamp_all, paths) if paths else ()
+    def stamps(self, paths: tuple[str, ...]) -> Promise[tuple[Hashable, ...]]:
+        """Stamp these paths. A turn checks the store next, so the two share a thread hop where they can."""
+        if paths:
+            return (self.lookups.queue if self._with_store else self.lookups.post)(_stamp_all, paths)
+        none: Promise[tuple[Hashable, ...]] = Promise()
+        none.resolve(())
+        return none
 
     async def read(self, wanted: list[Reading], exact: bool) -> list[Any]:
         """Get each result as of now, or, unless `exact`, as of up to a second ago. It takes one thread hop at most."""

@@ -70,7 +70,7 @@ class Actor(ABC, Generic[M]):
         self._cell.spawn(reply, work, args)
 
     def hand_back(self, reply: Promise[Any], work: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
-        """Like `spawn`, for a message that is sent with `ask`, but the asker's own task does the work.
+        """Like `spawn`, for a message whose sender waits for the answer, but the asker's own task does the work.
 
         That task would only wait, and starting another is a large part of a turn's cost. An asker that is already
         waiting, because its message was queued, gets a child task after all.

@@ -99,8 +99,7 @@ class Batcher(Generic[T, R]):
             await self._moved.wait()
 
     async def submit(self, item: T) -> R:
-        promise: Promise[R] = Promise()
-        self._waiting.append((item, promise))
+        promise = self.queue(item)
         if not self._busy:
             self._busy = True
             try:
@@ -111,12 +110,21 @@ class Batcher(Generic[T, R]):
 
     def post(self, item: T) -> Promise[R]:
         """Submit an item without waiting. It is handled before, or together with, any that is submitted later."""
+        promise = self.queue(item)
+        self.start()
+        return promise
+
+    def queue(self, item: T) -> Promise[R]:
+        """Add an item to the next batch, without starting that."""
         promise: Promise[R] = Promise()
         self._waiting.append((item, promise))
-        if not self._busy:
+        return promise
+
+    def start(self) -> None:
+        """See to it that all that is queued gets handled."""
+        if self._waiting and not self._busy:
             self._busy = True
             self._flush()
-        return promise
 
     def _flush(self) -> None:
         batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
@@ -151,7 +159,19 @@ class MixedBatcher:
 
     def submit(self, handle: Handler[T, R], item: T) -> Awaitable[R]:
         """Have `handle` called in the thread, with this item and the others that were submitted with it."""
-        return self._batcher.submit((handle, item))
+        return self.post(handle, item).wait()
+
+    def post(self, handle: Handler[T, R], item: T) -> Promise[R]:
+        return self._batcher.post((handle, item))
+
+    def queue(self, handle: Handler[T, R], item: T) -> Promise[R]:
+        """Like `post`, but the item goes along with the next one that is submitted, or else when it is waited for."""
+        promise = self._batcher.queue((handle, item))
+        promise.errand = self._start
+        return promise
+
+    async def _start(self) -> None:
+        self._batcher.start()
 
 
 def _handle_each_kind(batch: list[tuple[Handler[Any, Any], Any]]) -> list[Any]:

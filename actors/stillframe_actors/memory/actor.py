@@ -30,7 +30,7 @@ class MemoryActor(Actor[MemoryMessage]):
             case Write():
                 self.spawn(reply, self._write, message)
             case Seen():
-                self.spawn(reply, self._notice, message.target, message.text, message.settings)
+                self.hand_back(reply, self._notice, message.target, message.text, message.settings)
             case History():
                 self.spawn(reply, self._history, message.target)
             case Revert():

@@ -131,7 +131,7 @@ class SessionActor(Actor[SessionMessage | Report]):
             # From the compressor
             case Inspect():
                 self._refuse_during_turn(message.between_turns)
-                self.spawn(reply, rebuilding.inspect, ownership, message)
+                self.hand_back(reply, rebuilding.inspect, ownership, message)
             case Review():
                 self.spawn(reply, self._review, message.view)
             case Rebuild():
