@@ -12,7 +12,7 @@ lab: $(VENV)/.base
 	$(BIN)/stillframe lab
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 2 --dist loadgroup
+	$(BIN)/pytest -q -rfEs -n 3 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
