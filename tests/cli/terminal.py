@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import signal
 
 import pexpect
 
@@ -11,11 +12,23 @@ CTRL_A, CTRL_C, CTRL_D, LEFT, UP, ALT_ENTER = "\x01", "\x03", "\x04", "\x1b[D", 
 _EDITOR_OPENS, _EDITOR_CLOSES = "\x1b[?2004h", "\x1b[?2004l"  # bracketed paste is on for as long as it reads
 
 
+def _heed_signals():
+    """A child inherits ignored signals, as when the tests run under nohup or in the background."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(self, command):
         variables = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
         self.child = pexpect.spawn(
-            command[0], command[1:], env=variables, encoding="utf-8", dimensions=(40, 200), timeout=90
+            command[0],
+            command[1:],
+            env=variables,
+            encoding="utf-8",
+            dimensions=(40, 200),
+            timeout=90,
+            preexec_fn=_heed_signals,
         )
         self.child.delaybeforesend = None
         self.child.ptyproc.delayafterclose = 0
