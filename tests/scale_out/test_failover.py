@@ -39,16 +39,16 @@ def failover(*arguments):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("front", ["haproxy", "ray"])
 def test_no_fault_loses_doubles_or_forks_what_was_acknowledged(front, long):
-    """Ray is slow to notice a fault, so without --long it gets only the kill."""
+    if front == "ray" and not long:
+        pytest.skip("Ray is slow to start and to notice a fault; needs --long")
     require(front)
-    faults = FAULTS if long or front == "haproxy" else ["none", "kill"]
-    report = failover("--front", front, "--sessions", "16", "--faults", *faults)
+    report = failover("--front", front, "--sessions", "16", "--faults", *FAULTS)
     assert report["problems"] == []
-    assert report["turns"] > 30 * len(faults) and report["memory_writes"] > 8 * len(faults)
+    assert report["turns"] > 30 * len(FAULTS) and report["memory_writes"] > 8 * len(FAULTS)
     moves = {fault: figures["moves"] for fault, figures in report["faults"].items()}
     assert moves["none"] == 0, "the front gave no affinity"
     least = {"move": 2, "kill": 1, "pause": 1}
-    assert all(moves[fault] >= least.get(fault, 0) for fault in faults), "a fault moved no session"
+    assert all(moves[fault] >= least.get(fault, 0) for fault in FAULTS), "a fault moved no session"
 
 
 @pytest.mark.parametrize(
