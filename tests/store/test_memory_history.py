@@ -59,6 +59,27 @@ async def test_a_receipt_leads_to_the_version_that_the_model_saw_though_the_file
     assert {path.name for path in (home / "memories").iterdir()} == {"USER.md", "USER.md.lock"}
 
 
+async def test_each_edit_that_a_rebuild_takes_in_has_one_version_whatever_another_runtime_recorded(on, home):
+    async with on(None) as runtime, on(None) as other:
+        session = await runtime.session()
+        await session.send("Hello")
+
+        async def edit(text):
+            write(home / "memories/USER.md", text)
+            await session.refresh()
+
+        await edit("First")
+        await edit("Second")
+        await other.memory().add("user", "Third")
+        await session.refresh()
+        await other.memory().add("user", "Fourth")
+        await edit("Fifth")
+        await edit("Sixth")
+        history = await other.memory().history("user")
+    assert [each.text.split()[-1] for each in history] == ["First", "Second", "Third", "Fourth", "Fifth", "Sixth"]
+    assert [each.by for each in history] == ["file", "file", "owner", "owner", "file", "file"]
+
+
 async def test_the_history_is_bounded_by_count_and_by_size(start, monkeypatch):
     monkeypatch.setattr(versions, "VERSIONS", 4)
     monkeypatch.setattr(versions, "BYTES", 1000)

@@ -1,6 +1,5 @@
 """The memory writer actor, and the write policy."""
 
-from functools import partial
 from typing import Any, assert_never
 
 import anyio
@@ -10,7 +9,7 @@ from ..messages import History, MemoryMessage, Read, Revert, Seen, Write, Writte
 from ..peers import Peers
 from ..ports.profile import DELIMITER, MEMORY_FILES, Profile, Target, char_limit
 from ..values.errors import MemoryWriteError, SourceError
-from ..values.memory_history import Author, MemoryVersion, StoredVersion, erased_meanwhile, version_of, with_diffs
+from ..values.memory_history import Author, MemoryVersion, StoredVersion, Tip, erased_meanwhile, version_of, with_diffs
 from ..values.settings import MemorySettings, Settings
 from ..values.text import clean
 from . import entries
@@ -22,6 +21,8 @@ class MemoryActor(Actor[MemoryMessage]):
         self._peers, self._profile, self._workers = peers, profile, workers
         self._writing = {target: anyio.Lock(fast_acquire=True) for target in MEMORY_FILES}
         self._last_written: dict[Target, Entries] = {}
+        self._tips: dict[Target, Tip | None] = {}  # as last seen; None after a write
+        self._last_read: dict[Target, tuple[str, Tip]] = {}  # its version, and the tip from before it was read
 
     def receive(self, message: MemoryMessage, reply: Promise[Any]) -> None:
         match message:
@@ -40,11 +41,27 @@ class MemoryActor(Actor[MemoryMessage]):
 
     async def _read(self, read: Read) -> Entries:
         settings = read.settings or await self._profile.settings()
-        return entries.parse(await self._profile.memory(settings).read(read.target))
+        tip = self._tips.get(read.target)
+        found = entries.parse(await self._profile.memory(settings).read(read.target))
+        if tip:
+            self._last_read[read.target] = version_of(DELIMITER.join(found)), tip
+        return found
 
     async def _notice(self, target: Target, text: str, settings: Settings) -> None:
-        memory = self._profile.memory(settings)
-        await memory.history.notice(target, text, self._peers.clock.now(), partial(memory.read, target))
+        """Record a text that was found, unless it is the latest version or is older than that.
+
+        It is not older if it was read while the history's tip stayed where it is. When the last read shows as much,
+        one write does it all, and can share a rebuild's commit.
+        """
+        memory, now = self._profile.memory(settings), self._peers.clock.now()
+        version, tip = self._last_read.pop(target, (None, None))
+        if tip and version == version_of(text) and tip.lacks(text):
+            self._tips[target] = moved = await memory.history.notice(target, text, now, tip)
+            if moved:
+                return
+        self._tips[target] = tip = await memory.history.tip(target)
+        if tip.lacks(text) and entries.tidy_text(await memory.read(target)) == text:
+            self._tips[target] = await memory.history.notice(target, text, now, tip)
 
     async def _history(self, target: Target) -> list[MemoryVersion]:
         stored = await self._versions(target, await self._profile.settings())
@@ -73,7 +90,7 @@ class MemoryActor(Actor[MemoryMessage]):
         async with self._writing[revert.target]:
             memory = self._profile.memory(settings)
             await memory.update(revert.target, lambda now: None if entries.tidy_text(now) == text else text, author)
-            self._last_written[revert.target] = entries.parse(text)
+            self._last_written[revert.target], self._tips[revert.target] = entries.parse(text), None
 
     async def _write(self, write: Write) -> Written:
         async with self._writing[write.target]:
@@ -97,6 +114,7 @@ class MemoryActor(Actor[MemoryMessage]):
             except SourceError as error:
                 raise MemoryWriteError(f"{error}. Nothing was written") from error
             self._last_written[write.target], written = outcomes[-1]
+            self._tips[write.target] = None
             return written
 
     async def _author(self, write: Write, settings: Settings) -> Author:

@@ -1,11 +1,11 @@
 """What the actors need to know of a profile. The runtime finds it in a home."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal, Protocol
 
-from ..values.memory_history import Author, StoredVersion
+from ..values.memory_history import Author, StoredVersion, Tip
 from ..values.settings import Settings
 from ..values.snapshot import MEMORY, USER
 
@@ -28,8 +28,10 @@ class MemoryHistory(Protocol):
     async def record(self, target: Target, before: str, after: str, author: Author) -> None:
         """Add a write that was just made. The caller still holds the lock."""
 
-    async def notice(self, target: Target, text: str, at: float, read: Callable[[], Awaitable[str]]) -> None:
-        """Add a text that was found, unless it is the latest version, or `read` no longer gives it."""
+    async def tip(self, target: Target) -> Tip: ...
+
+    async def notice(self, target: Target, text: str, at: float, after: Tip) -> Tip | None:
+        """Add a text that was found when the history ended at `after`. None if it has moved on since."""
 
     async def versions(self, target: Target) -> list[tuple[StoredVersion, str | None]]:
         """Oldest first, each with the ID of the session that made it."""

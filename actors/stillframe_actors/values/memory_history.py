@@ -30,6 +30,18 @@ class StoredVersion(Struct, frozen=True):
     text: str
 
 
+class Tip(Struct, frozen=True):
+    """Where a file's history ends. A write, a noticed edit and an erasure each move it."""
+
+    number: int = 0
+    version: str | None = None
+    epoch: int = 0
+
+    def lacks(self, text: str) -> bool:
+        """Whether this text would be a new version."""
+        return self.version != version_of(text) if self.version else bool(text)
+
+
 class Author(Struct, frozen=True):
     """The circumstances of a write to memory."""
 

@@ -113,9 +113,11 @@ class SqlStore:
         """Run statements on one profile as part of the next commit."""
         return await self._write(SessionKey(profile, ""), query, *args, **kwargs)
 
-    async def note(self, profile: str, query: Callable[[Sql], None]) -> None:
+    async def note(self, profile: str, query: Callable[Concatenate[Sql, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Like `change`, without waiting for the disk. A power cut before the next synced commit may undo it."""
-        await self._writer.submit(Other([SessionKey(profile, "")], query, synced=False))
+        write = Other([SessionKey(profile, "")], lambda sql: query(sql, *args, **kwargs), synced=False)
+        outcome: T = await self._writer.submit(write)
+        return outcome
 
     async def scrub(self, profile: str) -> None:
         """Remove what is left of a profile's overwritten records, in the database's files and the search index."""

@@ -3,14 +3,13 @@
 A version names its session by row. So the ID is never copied, and is gone from here when the session is deleted.
 """
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from msgspec.json import Decoder, encode
 
 from stillframe_actors.memory.entries import tidy_text
 from stillframe_actors.ports.profile import Target
-from stillframe_actors.values.memory_history import Author, StoredVersion, erased_meanwhile, version_of
+from stillframe_actors.values.memory_history import Author, StoredVersion, Tip, erased_meanwhile, version_of
 from stillframe_actors.values.text import digest
 
 from . import states
@@ -40,12 +39,11 @@ class StoredHistory:
         if author.recorded:
             await self.store.change(self.profile, record, self.profile, target, before, after, author)
 
-    async def notice(self, target: Target, text: str, at: float, read: Callable[[], Awaitable[str]]) -> None:
-        number, latest, epoch = await self.store.query(_latest, self.profile, target) or (0, None, 0)
-        if _is_new(text, latest) and tidy_text(await read()) == text:  # else it was read before the latest was made
-            await self.store.note(
-                self.profile, lambda sql: _notice(sql, self.profile, target, text, at, (number, latest, epoch))
-            )
+    async def tip(self, target: Target) -> Tip:
+        return await self.store.query(_tip, self.profile, target) or Tip()
+
+    async def notice(self, target: Target, text: str, at: float, after: Tip) -> Tip | None:
+        return await self.store.note(self.profile, _notice, self.profile, target, text, at, after)
 
     async def versions(self, target: Target) -> list[tuple[StoredVersion, str | None]]:
         return await self.store.query(versions, self.profile, target) or []
@@ -62,12 +60,12 @@ def record(sql: Sql, profile: str, target: Target, before: str, after: str, auth
     epoch = states.lock(sql, profile)
     if author.epoch not in (None, epoch):  # an erasure has begun, which waits for the lock and then has the last word
         return
-    (number, latest, _), before, after = _latest(sql, profile, target), tidy_text(before), tidy_text(after)
+    (number, latest), before, after = _latest(sql, profile, target), tidy_text(before), tidy_text(after)
     if latest and latest.by == "file" and latest.version == version_of(after) and before != after:
         # A reader noticed this very write between the file's change and now.
         sql(f"DELETE FROM versions WHERE {_OF_FILE} AND number = ?", (digest(profile), target, number))
-        number, latest, _ = _latest(sql, profile, target)
-    if _is_new(before, latest):
+        number, latest = _latest(sql, profile, target)
+    if Tip(number, latest.version if latest else None).lacks(before):
         add(sql, profile, target, number := number + 1, _version(before, Author("file", author.at)))
     add(sql, profile, target, number + 1, _version(after, author), author.session_id)
 
@@ -80,23 +78,26 @@ def seed(sql: Sql, profile: str, target: Target, history: list[tuple[StoredVersi
             add(sql, profile, target, number, version, session_id)
 
 
-def _notice(sql: Sql, profile: str, target: Target, text: str, at: float, seen: object) -> None:
+def _notice(sql: Sql, profile: str, target: Target, text: str, at: float, after: Tip) -> Tip | None:
     states.lock(sql, profile)
-    if (now := _latest(sql, profile, target)) == seen:
-        add(sql, profile, target, now[0] + 1, _version(text, Author("file", at)))
+    if _tip(sql, profile, target) != after:
+        return None
+    add(sql, profile, target, after.number + 1, version := _version(text, Author("file", at)))
+    return Tip(after.number + 1, version.version, after.epoch)
 
 
-def _latest(sql: Sql, profile: str, target: Target) -> tuple[int, StoredVersion | None, int]:
-    """The last version, after its number and before the profile's epoch."""
+def _tip(sql: Sql, profile: str, target: Target) -> Tip:
     epoch = states.read(sql, profile).epoch
+    number, latest = _latest(sql, profile, target)
+    return Tip(number, latest.version if latest else None, epoch)
+
+
+def _latest(sql: Sql, profile: str, target: Target) -> tuple[int, StoredVersion | None]:
+    """The last version, after its number."""
     select = f"SELECT number, body FROM versions WHERE {_OF_FILE} ORDER BY number DESC LIMIT 1"
     for number, body in sql(select, (digest(profile), target)):
-        return number, VERSION.decode(body), epoch
-    return 0, None, epoch
-
-
-def _is_new(text: str, latest: StoredVersion | None) -> bool:
-    return latest.version != version_of(text) if latest else bool(text)
+        return number, VERSION.decode(body)
+    return 0, None
 
 
 def _version(text: str, author: Author) -> StoredVersion:
