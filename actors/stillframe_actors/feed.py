@@ -20,14 +20,14 @@ _Item = str | Event  # a plain string is a piece of the reply's text, which need
 
 
 class Feed:
-    __slots__ = ("_name", "_waking", "ended", "error", "items", "moved")
+    __slots__ = ("_name", "ended", "error", "items", "moved", "sleepers")
 
     def __init__(self) -> None:
         self.items: list[_Item] = []
         self.ended = False
         self.error: BaseException | None = None
         self.moved: Feed | None = None  # the feed to read instead
-        self._waking: list[Wakeup] = []
+        self.sleepers: list[Wakeup] = []  # the readers that wait for the next event
         self._name = ""
 
     @property
@@ -53,8 +53,8 @@ class Feed:
 
     def put(self, item: _Item) -> None:
         self.items.append(item)
-        if self._waking:
-            self.wake()
+        while self.sleepers:
+            self.sleepers.pop(0).set()
 
     def take_back(self, index: int) -> None:
         """Withdraw what the model wrote from this index on, by telling the turn again without it."""
@@ -90,29 +90,20 @@ class Feed:
         return feed
 
     def wake(self) -> None:
-        for wakeup in self._waking:
-            wakeup.set()
-        self._waking.clear()
-
-    async def wait(self) -> None:
-        """Return at the next event, the end or a call of `wake`."""
-        self._waking.append(wakeup := new_wakeup())
-        try:
-            await wakeup.wait()
-        finally:
-            if wakeup in self._waking:  # the wait was cancelled
-                self._waking.remove(wakeup)
+        while self.sleepers:
+            self.sleepers.pop(0).set()
 
 
 class Events:
     """The events of one turn, as an async iterator that ends after `TurnFinished` or raises the turn's error."""
 
-    __slots__ = ("_after", "_feed", "_first", "_index", "_place")
+    __slots__ = ("_after", "_feed", "_first", "_index", "_place", "_wakeup")
 
     def __init__(self, feed: Feed, after: str | None = None) -> None:
         self._feed, self._after = feed, after
         self._index = self._place = 0
         self._first: Event | None = None  # comes before the item at `_index`
+        self._wakeup: Wakeup | None = None  # kept from the last wait for the next
 
     @property
     def last_id(self) -> str:
@@ -123,15 +114,21 @@ class Events:
         return self
 
     async def __anext__(self) -> Event:
-        items, index = self._feed.items, self._index
-        if 0 < len(items) - index <= BACKLOG and type(text := items[index]) is str and index and not self._first:
-            self._index, self._place = index + 1, self._place + len(text)  # what `_take` would do, for most events
-            return TextDelta(text)
-        while (event := self._take(len(self._feed.items) - self._index > BACKLOG)) is None:
+        while True:
+            feed, index = self._feed, self._index
+            unread = len(feed.items) - index
+            if index and not self._first:  # in the middle of a feed, most events need less than `_take` does
+                if not unread and not feed.ended:
+                    await self.wait()
+                    continue
+                if 0 < unread <= BACKLOG and type(text := feed.items[index]) is str:
+                    self._index, self._place = index + 1, self._place + len(text)
+                    return TextDelta(text)
+            if (event := self._take(join=unread > BACKLOG)) is not None:
+                return event
             if self.ended():
                 raise StopAsyncIteration
-            await self._feed.wait()
-        return event
+            await self.wait()
 
     def ready(self) -> Iterator[Event]:
         """The events that can be read without waiting, in as few pieces as they go into. For a server's writes."""
@@ -149,7 +146,15 @@ class Events:
 
     async def wait(self) -> None:
         """Return when there may be more to read, or at a call of `wake`. Call it only when nothing is ready."""
-        await self._feed.wait()
+        wakeup, self._wakeup, sleepers = self._wakeup or new_wakeup(), None, self._feed.sleepers
+        sleepers.append(wakeup)
+        try:
+            await wakeup.wait()
+        except BaseException:
+            if wakeup in sleepers:
+                sleepers.remove(wakeup)
+            raise
+        self._wakeup = wakeup
 
     def wake(self) -> None:
         self._feed.wake()

@@ -1,7 +1,8 @@
-"""One task's wait for one signal, in each event loop's cheapest public form.
+"""One task's wait for a signal, in each event loop's cheapest public form.
 
-A turn waits about ten times. `anyio.Event` serves any number of waiters, and makes several more objects for each wait.
-Each library is imported only when it is in use, which keeps importing Stillframe quick.
+A turn waits about ten times, and its reader once for each token. `anyio.Event` serves any number of waiters, and makes
+several more objects for each wait. Each library is imported only when it is in use, which keeps importing Stillframe
+quick.
 """
 
 from collections.abc import Awaitable
@@ -15,28 +16,30 @@ class Wakeup(Protocol):
         """Sleep until `set` is called, or the task is cancelled."""
 
     def set(self) -> None:
-        """Wake the task, if it still waits."""
+        """Wake the task, if it waits now."""
 
 
 def new_wakeup() -> Wakeup:
-    """Make a wake-up for the current task, which must wait on it before it awaits anything else."""
+    """Make a wake-up on the running event loop. It can be waited on many times, by one task at a time."""
     return _OnTrio() if sniffio.current_async_library() == "trio" else _OnAsyncio()
 
 
 class _OnAsyncio:
-    __slots__ = ("_future",)
+    __slots__ = ("_future", "_loop")
 
     def __init__(self) -> None:
         import asyncio
 
-        self._future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._future: asyncio.Future[None] | None = None
 
     def wait(self) -> Awaitable[object]:
-        return self._future
+        future = self._future = self._loop.create_future()
+        return future
 
     def set(self) -> None:
-        if not self._future.done():
-            self._future.set_result(None)
+        if (future := self._future) and not future.done():
+            future.set_result(None)
 
 
 class _OnTrio:
@@ -46,9 +49,10 @@ class _OnTrio:
         import trio
 
         self._trio = trio.lowlevel
-        self._task: trio.lowlevel.Task | None = self._trio.current_task()
+        self._task: trio.lowlevel.Task | None = None
 
     def wait(self) -> Awaitable[object]:
+        self._task = self._trio.current_task()
         return self._trio.wait_task_rescheduled(self._on_cancel)
 
     def set(self) -> None:
