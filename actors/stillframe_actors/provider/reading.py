@@ -5,6 +5,7 @@ Two kinds of limit apply. Silence is limited by `model.first_byte_timeout` until
 But keep-alives and empty chunks are no output, and a reply that gives none is ended after a longer limit.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -28,8 +29,6 @@ LINGER_SECONDS = 1  # for the end of the body after the closing event; only then
 class _Timer:
     """One deadline for a whole request. Moving it is costly, so it is set a little late and moved only now and then."""
 
-    __slots__ = ("_deadline", "_last_output", "_limits", "_now", "_outputs", "_silence", "kept_alive", "scope")
-
     def __init__(self, limits: ModelSettings) -> None:
         self._limits, self._outputs, self._silence = limits, 0, limits.first_byte_timeout
         self._now = loop_clock()
@@ -37,15 +36,19 @@ class _Timer:
         self._deadline = self._last_output + self._silence
         self.scope = anyio.CancelScope(deadline=self._deadline)
         self.kept_alive = False  # the deadline is the one for a reply without output
+        self._settled_until = -math.inf  # until then, further output leaves the deadline where it is
 
     def heard(self, decoder: Decoder) -> None:
         """Move the deadline, now that some bytes have come."""
-        now, limits = self._now(), self._limits
+        now = self._now()
         if decoder.ended:
             self.scope.deadline = now + LINGER_SECONDS
             return
         if decoder.outputs != self._outputs:
             self._outputs, self._last_output = decoder.outputs, now
+            if now <= self._settled_until and not decoder.buffering:
+                return
+        limits = self._limits
         silence = limits.idle_timeout if self._outputs else limits.first_byte_timeout
         if decoder.buffering:
             silence = max(silence, limits.first_byte_timeout)
@@ -54,6 +57,8 @@ class _Timer:
         wanted = latest if self.kept_alive else now + silence
         if not wanted <= self._deadline <= wanted + silence * 0.1:
             self.scope.deadline = self._deadline = wanted + silence * 0.05
+        flowing = self._outputs and not decoder.buffering and not self.kept_alive
+        self._settled_until = self._deadline - silence if flowing else -math.inf
 
     def expired(self) -> ProviderError:
         """The error for a reply that ran out of time. A live one is not tried again, since each try is paid for."""

@@ -9,7 +9,7 @@ MAX_EVENT_BYTES = 16 * 1024 * 1024
 _CR = ord("\r")
 _BOM_DATA = b"\xef\xbb\xbfdata:"  # a stream may begin with a byte order mark
 
-_PLAIN_EVENT = re.compile(rb"^(?:event:.*\n)?data:(.*)\n\n", re.MULTILINE)
+_PLAIN_EVENT = re.compile(rb"^(?:event:.*+\n)?data:(.*+)\n\n", re.MULTILINE)
 
 
 class EventSplitter:
@@ -23,11 +23,9 @@ class EventSplitter:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if not self._size and _CR not in chunk:  # most chunks are one whole event, or several when we are busy
-            if whole := _PLAIN_EVENT.fullmatch(chunk):
-                return [data] if (data := whole[1].strip()) else []
-            if not any((parts := _PLAIN_EVENT.split(chunk))[::2]):  # nothing lies between them
-                return [*filter(None, map(bytes.strip, parts[1::2]))]
+        # Most chunks are one whole event, or several when we are busy, with nothing between them.
+        if not self._size and _CR not in chunk and not any((parts := _PLAIN_EVENT.split(chunk))[::2]):
+            return [*filter(None, map(bytes.strip, parts[1::2]))]
         self._size += len(chunk)
         self._partial.append(chunk)
         events = []

@@ -38,6 +38,7 @@ class Decoder(ABC):
         self.paused = False  # the reply goes on if it is sent back
         self.ended = False  # the stream's closing event has come
         self.pieces: list[str] = []  # of the reply's text
+        self.watched = exchange.streamed  # someone is reading the reply as it comes
         self._exchange, self._pass_on = exchange, exchange.on_text
 
     @abstractmethod
@@ -59,11 +60,6 @@ class Decoder(ABC):
     @property
     def started(self) -> bool:
         return self.outputs > 0
-
-    @property
-    def watched(self) -> bool:
-        """Whether anyone is reading the reply as it comes."""
-        return self._exchange.streamed
 
     @property
     def shown(self) -> bool:
