@@ -12,10 +12,12 @@ from contextlib import ExitStack
 from functools import cached_property
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from ...kernel.wakeup import Wakeup, new_wakeup
 
 SHORTEST_PERIOD_SECONDS = 0.001  # event loops keep time no more finely
+READS_PER_PASS = 64  # then readers take what was read, so that few tokens wait in memory and no pass is long
 
 
 class _Watch:
@@ -38,6 +40,8 @@ class Poller:
         self._reads_a_second, self._longest_period = reads_a_second, longest_period
         self._watches: dict[_Watch, None] = {}  # an ordered set
         self._polling = False
+        self._ready: list[_Watch] = []  # those that this round has yet to serve
+        self._began = self._period = 0.0  # of the latest round
         self._opened = ExitStack()
 
     @cached_property
@@ -58,6 +62,7 @@ class Poller:
             if not watch.done:
                 await self._poll_until_done(watch)
         finally:
+            watch.done = True
             self._selector.unregister(sock)
             del self._watches[watch]
             if self._watches and not self._polling and (successor := next(reversed(self._watches)).wake):
@@ -66,22 +71,28 @@ class Poller:
             raise watch.error
 
     async def _poll_until_done(self, own: _Watch) -> None:
-        self._polling, period, began = True, 0.0, 0.0
+        self._polling = True
         try:
             while not own.done:
-                if period >= SHORTEST_PERIOD_SECONDS:
-                    await anyio.sleep_until(began + period)
+                if self._ready:
+                    await checkpoint()
                 else:
-                    await anyio.wait_readable(self._selector.fileno())
-                began = anyio.current_time()
-                period = min(self._poll() / self._reads_a_second, self._longest_period)
+                    await self._begin_round()
+                self._serve_some()
         finally:
             self._polling = False
 
-    def _poll(self) -> int:
-        """Serve the sockets that have data, and return how many there were."""
-        for key, _ in (ready := self._selector.select(0)):
-            watch: _Watch = key.data
+    async def _begin_round(self) -> None:
+        if self._period >= SHORTEST_PERIOD_SECONDS:
+            await anyio.sleep_until(self._began + self._period)
+        else:
+            await anyio.wait_readable(self._selector.fileno())
+        self._began, self._ready = anyio.current_time(), [key.data for key, _ in self._selector.select(0)]
+        self._period = min(len(self._ready) / self._reads_a_second, self._longest_period)
+
+    def _serve_some(self) -> None:
+        watches, self._ready = self._ready[:READS_PER_PASS], self._ready[READS_PER_PASS:]
+        for watch in watches:
             if not watch.done:
                 try:
                     watch.done = watch.on_readable()
@@ -89,4 +100,3 @@ class Poller:
                     watch.done, watch.error = True, error
                 if watch.done and watch.wake:
                     watch.wake.set()
-        return len(ready)
