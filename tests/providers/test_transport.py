@@ -9,8 +9,9 @@ import struct
 import threading
 import zlib
 from collections import deque
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import pairwise
+from urllib.parse import urlsplit
 
 import anyio
 import h11
@@ -41,7 +42,7 @@ def chunked(*chunks):
 
 
 @contextmanager
-def raw_server(*script, reads_body=True):
+def raw_server(*script, reads_body=True, address=("127.0.0.1", 0)):
     """Answer each request with the next list of steps: bytes to send, a barrier to wait at, RESET or CLOSE."""
     steps = deque(script)
 
@@ -63,16 +64,16 @@ def raw_server(*script, reads_body=True):
                             return self.request.close()
             return None
 
-    with serving(Handler) as port:
+    with serving(Handler, address) as port:
         yield {"model": {"default": "m", "base_url": f"http://127.0.0.1:{port}/v1"}, "agent": {"api_max_retries": 0}}
 
 
 @contextmanager
-def serving(handler):
+def serving(handler, address=("127.0.0.1", 0)):
     class Server(socketserver.ThreadingTCPServer):
         daemon_threads, request_queue_size = True, 128
 
-    with Server(("127.0.0.1", 0), handler) as server:
+    with Server(address, handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server.server_address[1]
@@ -136,6 +137,23 @@ async def test_connections_that_died_while_idle_cost_no_retry(death):
                     tasks.start_soon(send, runtime)
             replies = [await send(runtime) for _ in range(5)]
     assert [(reply.text, len(reply.receipts)) for reply in replies] == [("Hello", 1)] * 5
+
+
+async def test_a_provider_that_moves_to_another_address_costs_no_retry(monkeypatch):
+    addresses, real = ["127.0.0.1"], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *args, **options: real(addresses[-1], *args, **options))
+    here, there = ([whole(saying(CHAT, text), headers=b"connection: close\r\n"), CLOSE] for text in ("Here", "There"))
+    with ExitStack() as first:
+        config = first.enter_context(raw_server(here, here))
+        port = urlsplit(config["model"]["base_url"]).port
+        config["model"]["base_url"] = f"http://provider.test:{port}/v1"
+        with raw_server(there, there, address=("127.0.0.2", port)):
+            async with Runtime(config=config) as runtime:
+                replies = [await send(runtime) for _ in range(2)]
+                first.close()
+                addresses.append("127.0.0.2")
+                replies += [await send(runtime) for _ in range(2)]
+    assert [(reply.text, len(reply.receipts)) for reply in replies] == [("Here", 1)] * 2 + [("There", 1)] * 2
 
 
 async def test_a_compressed_reply_or_refusal_is_unpacked(start, provider):

@@ -1,12 +1,9 @@
 """A socket, with or without TLS, from which all that has arrived is read in one call."""
 
-import os
 import socket
 import ssl
-from typing import Self
 
 import anyio
-from anyio.abc import SocketAttribute
 
 from ...kernel import Workers
 from .poller import Poller
@@ -19,36 +16,23 @@ class Stream:
     """Every fault of the network or of TLS is an OSError."""
 
     def __init__(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
         self.socket = sock
         self.ended = False  # the other side has closed it
         self._tls: ssl.SSLObject | None = None
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
 
-    @classmethod
-    async def connect(cls, host: str, port: int) -> Self:
-        """Let anyio resolve the name and try its addresses, and then take over the socket that it connected."""
-        connected = await anyio.connect_tcp(host, port)
-        try:
-            return cls(socket.socket(fileno=os.dup(connected.extra(SocketAttribute.raw_socket).fileno())))
-        finally:
-            with anyio.CancelScope(shield=True):
-                await connected.aclose()
-
     async def readable(self, poller: Poller) -> None:
         await poller.watch(self.socket, lambda: True)
 
     async def start_tls(self, context: ssl.SSLContext, host: str, poller: Poller, workers: Workers) -> None:
-        """Shake hands. Checking the server's certificate takes milliseconds, so that is done in a thread."""
+        """Shake hands. Making a key and checking a certificate can each take milliseconds, so a thread does them."""
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        done = _advance(self._tls)
-        while not done:  # our last message leaves with the first request
+        while not await workers.run(_advance, self._tls):  # our last message leaves with the first request
             await self._write(self._outgoing.read())
             await self.readable(poller)
             self._incoming.write(self._read())
             if self.ended:
                 self._incoming.write_eof()
-            done = await workers.run(_advance, self._tls)
 
     async def send(self, data: bytes) -> None:
         if self._tls:
