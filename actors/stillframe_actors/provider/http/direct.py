@@ -24,7 +24,7 @@ class DirectConnector:
 
     def __init__(self, route: Route) -> None:
         self._route, self._dialler = route, Dialler(route.host, route.port)
-        self._urgent = Poller(reads_a_second=4000, longest_period=0.04)
+        self._urgent = Poller(reads_a_second=4000, longest_period=0.055)
         self._patient = Poller(reads_a_second=1000, longest_period=0.06)  # for replies whose tokens nobody waits for
         self._places, self._pacer = anyio.Semaphore(MOST_CONNECTING), Pacer(CONNECTS_PER_PASS)
         self._handshakes: Workers | None = None
