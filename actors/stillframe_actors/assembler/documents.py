@@ -30,13 +30,18 @@ def read_document(path: Path, name: str, limit: int, project: Path | None = None
     """Read a file and cut it to `limit` characters. The result is None if the file is absent or blank."""
     try:
         text = read_text(path) or ""
-        if text and project and not path.resolve().is_relative_to(project.resolve()):
+        if text and project and not _stays_in(project, path):
             raise SourceError(f"{path} is a link that leaves the project")  # a cloned repository could name any secret
     except SourceError as error:
         return Document(name, None, (Notice(name, clean(str(error))),))
     if name in HERMES_FILES:
         text = FRONT_MATTER.sub("", text)
     return cut(name, text.strip(), limit) if text.strip() else None
+
+
+def _stays_in(project: Path, path: Path) -> bool:
+    """Resolving takes a look at each folder on the way, which a plain file at the project's top does not need."""
+    return (path.parent == project and not path.is_symlink()) or path.resolve().is_relative_to(project.resolve())
 
 
 def cut(name: str, text: str | None, limit: int, notices: tuple[Notice, ...] = ()) -> Document:

@@ -27,7 +27,7 @@ class MemoryActor(Actor[MemoryMessage]):
     def receive(self, message: MemoryMessage, reply: Promise[Any]) -> None:
         match message:
             case Read():
-                self.spawn(reply, self._read, message)
+                self.hand_back(reply, self._read, message)
             case Write():
                 self.spawn(reply, self._write, message)
             case Seen():

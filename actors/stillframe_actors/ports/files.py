@@ -20,7 +20,7 @@ _SETTLED_NS = 25_000_000
 def read_text(path: Path) -> str | None:
     """The file's text, without a BOM and with LF line ends, or None if there is no such file."""
     try:
-        status = path.stat()
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise SourceError(f"{path} is not a regular file")
         if status.st_size > MAX_FILE_BYTES:

@@ -78,7 +78,8 @@ class Asker:
     @property
     def state(self) -> State:
         """The session's state now. In mid-turn a reload would mix two histories, so one is an error."""
-        if not self.owns or not (state := self._ownership.mailbox.state):
+        state = self._ownership.mailbox.state
+        if not (state and self.began and state.claim == self.began.claim):
             raise self._ownership.superseded()
         return state
 

@@ -88,10 +88,12 @@ def _backlog(state: State, trigger: Trigger, snapshot: Snapshot) -> Backlog:
     """A prefix that was never sent hands on its own backlog, so that several rebuilds in a row are explained as one."""
     old, last = state.context.frame, state.head.last
     earlier = old.backlog if old.backlog and last and last.generation < old.prefix_since else Backlog()
-    sent = state.context.snapshot.versions | dict(earlier.versions)
-    changed = [name for name in sent | snapshot.versions if sent.get(name, "") != snapshot.versions.get(name, "")]
+    frozen, known = state.context.snapshot, dict(earlier.versions)
+    sent = {name: frozen.version(name) for name in drift.changed_sources(frozen.sources, snapshot.sources)} | known
+    names = [name for name in frozen.sources | known | snapshot.sources if name in sent]
+    changed = [name for name in names if sent[name] != snapshot.version(name)]
     triggers = tuple(dict.fromkeys((*earlier.triggers, trigger)))
-    return Backlog(triggers, tuple((name, sent.get(name, "")) for name in changed))
+    return Backlog(triggers, tuple((name, sent[name]) for name in changed))
 
 
 def _restored_frame(context: Context, rebuild: Rebuild, restore: Restore, now: float) -> Frame:

@@ -225,14 +225,14 @@ class Settings(Struct, frozen=True, dict=True):
     def window(self) -> int:
         return self.model.context_length or DEFAULT_WINDOW
 
-    @property
+    @cached_property
     def compress_at(self) -> int:
         """The prompt size, in tokens, at which compression starts: earlier if the reply or a price step needs it."""
         room_for_reply = min(self.model.max_tokens or 0, self.window // 2)
         before_step = int(step * PRICE_STEP_SHARE) if (step := self.loaded.price_step) else self.window
         return min(int(self.window * self.compression.threshold), self.window - room_for_reply, before_step)
 
-    @property
+    @cached_property
     def file_chars(self) -> int:
         """How much of SOUL.md or a project file enters the prompt."""
         return self.context_file_max_chars or min(max(int(self.window * 0.24), 20_000), 500_000)

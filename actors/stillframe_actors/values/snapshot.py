@@ -134,7 +134,11 @@ class Snapshot(Struct, frozen=True, dict=True, weakref=True, omit_defaults=True)
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        return {name: digest(text)[:12] for name, text in self.sources.items()}
+        return {name: self.version(name) for name in self.sources}
+
+    def version(self, source: str) -> str:
+        """A short digest of the source's text, or nothing if the source is absent."""
+        return digest(self.sources[source])[:12] if source in self.sources else ""
 
     @cached_property
     def tokens(self) -> int:

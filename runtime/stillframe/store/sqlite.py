@@ -5,8 +5,8 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,7 +45,7 @@ class SqliteEngine:
         return bool(self._connections) or (self._path is not None and os.path.exists(self._path))
 
     def run(self, mode: Mode, work: Callable[[Sql], T]) -> T:
-        with self._translated():
+        try:
             connection = self._connection()
             sql = partial(self._sql, connection)
             if mode == "statement":
@@ -59,6 +59,8 @@ class SqliteEngine:
             finally:
                 if mode == "unsynced write":
                     connection.execute("PRAGMA synchronous = FULL")
+        except (sqlite3.Error, OSError) as error:
+            raise self._explained(error) from error
 
     def _sql(self, connection: sqlite3.Connection, statement: str, parameters: Sequence[object]) -> list[Any]:
         statement = _in_sqlite(statement, self.durable)
@@ -66,28 +68,27 @@ class SqliteEngine:
 
     def scrub(self) -> bool:
         """Empty the log, which holds the old versions of zeroed pages. Writers wait while this waits."""
-        with self._translated():
+        try:
             connection = self._connection()
             connection.execute(f"PRAGMA busy_timeout = {SCRUB_WAIT_MS}")
             try:
                 return not (self._path and connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
             finally:
                 connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+        except (sqlite3.Error, OSError) as error:
+            raise self._explained(error) from error
 
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise self._damaged(error) from error
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL" and not self._path:
-                raise ram_limit.refusal() from error
-            raise StoreError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from error
+    def _explained(self, error: sqlite3.Error | OSError) -> StoreError:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return self._damaged(error)
+        if code == "SQLITE_FULL" and not self._path:
+            return ram_limit.refusal()
+        return StoreError(f"{self.name}: {getattr(error, 'strerror', None) or error}")
 
     def _connection(self) -> sqlite3.Connection:
         thread = threading.get_ident()

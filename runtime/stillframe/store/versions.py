@@ -114,10 +114,10 @@ def add(
         f"VALUES (?, ?, ?, (SELECT row_id FROM sessions WHERE {BY_KEY}), ?)",
         (*file, number, file[0], digest(session_id) if session_id else "", encode(version)),
     )
-    total = 0
-    sizes = sql(f"SELECT number, length(body) FROM versions WHERE {_OF_FILE} ORDER BY number DESC", file)
-    for newer, (oldest, size) in enumerate(sizes):
-        total += size
-        if newer >= VERSIONS or (newer >= 2 and total > BYTES):
-            sql(f"DELETE FROM versions WHERE {_OF_FILE} AND number <= ?", (*file, oldest))
+    while True:
+        [(oldest, count, size)] = sql(
+            f"SELECT min(number), count(*), sum($bytes) FROM versions$slots WHERE {_OF_FILE}", file
+        )
+        if count <= 2 or (count <= VERSIONS and size <= BYTES):
             return
+        sql(f"DELETE FROM versions$slots WHERE {_OF_FILE} AND number = ?", (*file, oldest))
