@@ -48,7 +48,7 @@ class DirectConnector:
                 self._handshakes = self._handshakes or Workers("tls", 1)
                 await stream.start_tls(route.tls, route.host, self._urgent, self._handshakes)
         except BaseException:
-            stream.socket.close()
+            stream.close(self._urgent)
             raise
         return stream
 
@@ -133,4 +133,4 @@ class DirectConnection(PushingBody):
             return False
 
     async def aclose(self) -> None:
-        self._stream.socket.close()
+        self._stream.close(self._urgent, self._patient)

@@ -38,9 +38,10 @@ class Poller:
 
     def __init__(self, reads_a_second: float, longest_period: float) -> None:
         self._reads_a_second, self._longest_period = reads_a_second, longest_period
-        self._watches: dict[_Watch, None] = {}  # an ordered set
+        self._watches: dict[socket.socket, _Watch] = {}  # the latest comes last
+        self._registered: set[socket.socket] = set()  # a socket stays between its watches, until it has unwanted data
         self._polling = False
-        self._ready: list[_Watch] = []  # those that this round has yet to serve
+        self._ready: list[socket.socket] = []  # those that this round has yet to serve
         self._began = self._period = 0.0  # of the latest round
         self._opened = ExitStack()
 
@@ -49,12 +50,21 @@ class Poller:
         return self._opened.enter_context(selectors.DefaultSelector())
 
     def close(self) -> None:
+        self._registered.clear()
         self._opened.close()
 
+    def forget(self, sock: socket.socket) -> None:
+        """Call this before closing a socket that has been watched."""
+        if sock in self._registered:
+            self._registered.remove(sock)
+            self._selector.unregister(sock)
+
     async def watch(self, sock: socket.socket, on_readable: Callable[[], bool]) -> None:
-        """Call `on_readable` whenever the socket has data, until it returns True. What it raises is raised here."""
-        self._selector.register(sock, selectors.EVENT_READ, watch := _Watch(on_readable))
-        self._watches[watch] = None
+        """Call `on_readable` when the socket may have data, until it returns True. What it raises is raised here."""
+        if sock not in self._registered:
+            self._selector.register(sock, selectors.EVENT_READ, sock)
+            self._registered.add(sock)
+        watch = self._watches[sock] = _Watch(on_readable)
         try:
             while self._polling and not watch.done:
                 watch.wake = new_wakeup()
@@ -62,10 +72,8 @@ class Poller:
             if not watch.done:
                 await self._poll_until_done(watch)
         finally:
-            watch.done = True
-            self._selector.unregister(sock)
-            del self._watches[watch]
-            if self._watches and not self._polling and (successor := next(reversed(self._watches)).wake):
+            del self._watches[sock]
+            if self._watches and not self._polling and (successor := next(reversed(self._watches.values())).wake):
                 successor.set()
         if watch.error:
             raise watch.error
@@ -91,9 +99,11 @@ class Poller:
         self._period = min(len(self._ready) / self._reads_a_second, self._longest_period)
 
     def _serve_some(self) -> None:
-        watches, self._ready = self._ready[:READS_PER_PASS], self._ready[READS_PER_PASS:]
-        for watch in watches:
-            if not watch.done:
+        sockets, self._ready = self._ready[:READS_PER_PASS], self._ready[READS_PER_PASS:]
+        for sock in sockets:
+            if (watch := self._watches.get(sock)) is None:
+                self.forget(sock)
+            elif not watch.done:
                 try:
                     watch.done = watch.on_readable()
                 except Exception as error:

@@ -56,6 +56,11 @@ class Stream:
                 self.socket.sendall(self._outgoing.read())
         return data
 
+    def close(self, *pollers: Poller) -> None:
+        for poller in pollers:
+            poller.forget(self.socket)
+        self.socket.close()
+
     def _read(self) -> bytes:
         try:
             data = self.socket.recv(PIECE_BYTES)
