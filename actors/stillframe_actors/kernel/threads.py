@@ -26,6 +26,7 @@ Handler = Callable[[list[T]], Sequence[R | Exception]]
 
 BATCH_SIZE = 500
 SHORT_QUEUE = 64
+CROWD = 8
 
 # Simulated time runs jobs inline: no clock can tell how long a thread should take, and threads finish in any order.
 make_executor: ContextVar[Callable[[int, str], Executor]] = ContextVar("make_executor", default=ThreadPoolExecutor)
@@ -83,11 +84,15 @@ class Batcher(Generic[T, R]):
 
     An item is always handled by a batch that starts after it was submitted. `handle` returns one outcome
     for each item; an exception among them fails that item alone.
+
+    Where a batch costs much more than an item, give it `patience`. After a crowded batch, the next then waits that
+    many seconds for its own crowd.
     """
 
-    def __init__(self, workers: Workers, handle: Handler[T, R]) -> None:
+    def __init__(self, workers: Workers, handle: Handler[T, R], patience: float = 0) -> None:
         self._workers = workers
         self._handle = handle
+        self._patience, self._crowded = patience, False
         self._waiting: list[tuple[T, Promise[R]]] = []
         self._busy = False
         self._moved: anyio.Event | None = None
@@ -103,7 +108,10 @@ class Batcher(Generic[T, R]):
         if not self._busy:
             self._busy = True
             try:
-                await cancel_shielded_checkpoint()  # tasks that woke together submit together
+                if self._crowded and self._patience:
+                    await anyio.sleep(self._patience)
+                else:
+                    await cancel_shielded_checkpoint()  # tasks that woke together submit together
             finally:
                 self._flush()
         return await promise.wait()
@@ -128,6 +136,7 @@ class Batcher(Generic[T, R]):
 
     def _flush(self) -> None:
         batch, self._waiting = self._waiting[:BATCH_SIZE], self._waiting[BATCH_SIZE:]
+        self._crowded = len(batch) >= CROWD
         if self._moved:
             self._moved.set()
             self._moved = None

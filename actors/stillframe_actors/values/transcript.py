@@ -86,6 +86,8 @@ class UserMessage(Struct, frozen=True, tag="user", omit_defaults=True, gc=False)
     @property
     def sent_text(self) -> str:
         """The text files and what was said, amid what was injected. As text, a file reaches any model."""
+        if not self.files and not self.injected:
+            return self.text
         return _with_injected(with_files(self.text, self.files), self.injected)
 
 
@@ -216,7 +218,9 @@ def weigh(message: StoredMessage) -> int:
             for pdf in message.pdfs:  # a compressed PDF hides its pages, and counts as one until usage is reported
                 tokens += PDF_PAGE_TOKENS * (len(_PDF_PAGE.findall(pdf.data)) or 1)
         case AssistantMessage():
-            tokens = estimate_tokens(message.text) + sum(estimate_tokens(c.arguments) for c in message.tool_calls)
+            tokens = estimate_tokens(message.text)
+            for call in message.tool_calls:
+                tokens += estimate_tokens(call.arguments)
         case ToolResults():
             tokens = sum(estimate_tokens(r.sent_text) + IMAGE_TOKENS * len(r.images) for r in message.results)
     return tokens + FRAMING_TOKENS

@@ -21,6 +21,7 @@ from .rows import ROWS_PER_STATEMENT
 
 LARGE_BYTES = 512 * 1024
 SCRUB_SECONDS = 30
+GATHER_SECONDS = 0.004  # under load, for more writes to share a commit
 
 
 class Other(msgspec.Struct, frozen=True):
@@ -38,7 +39,7 @@ Write = Commit | Mark | Other
 class Writer:
     def __init__(self, engine: Engine, thread: Workers, ledger: SqlLedger) -> None:
         self._engine, self._ledger = engine, ledger
-        self._writes: Batcher[Write, Any] = Batcher(thread, self._write_all)
+        self._writes: Batcher[Write, Any] = Batcher(thread, self._write_all, GATHER_SECONDS if engine.durable else 0)
         self._erasures: Batcher[list[int], int] = Batcher(thread, self._erase_all)
         self._large = anyio.Lock()
         self.unscrubbed = False  # the database's files may hold text that was erased
