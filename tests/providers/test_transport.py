@@ -9,7 +9,7 @@ import struct
 import threading
 import zlib
 from collections import deque
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import pairwise
 from urllib.parse import urlsplit
 
@@ -139,18 +139,16 @@ async def test_connections_that_died_while_idle_cost_no_retry(death):
     assert [(reply.text, len(reply.receipts)) for reply in replies] == [("Hello", 1)] * 5
 
 
-async def test_a_provider_that_moves_to_another_address_costs_no_retry(monkeypatch):
+async def test_each_new_connection_goes_where_the_name_leads_now(monkeypatch):
     addresses, real = ["127.0.0.1"], socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *args, **options: real(addresses[-1], *args, **options))
     here, there = ([whole(saying(CHAT, text), headers=b"connection: close\r\n"), CLOSE] for text in ("Here", "There"))
-    with ExitStack() as first:
-        config = first.enter_context(raw_server(here, here))
+    with raw_server(here, here) as config:
         port = urlsplit(config["model"]["base_url"]).port
         config["model"]["base_url"] = f"http://provider.test:{port}/v1"
         with raw_server(there, there, address=("127.0.0.2", port)):
             async with Runtime(config=config) as runtime:
                 replies = [await send(runtime) for _ in range(2)]
-                first.close()
                 addresses.append("127.0.0.2")
                 replies += [await send(runtime) for _ in range(2)]
     assert [(reply.text, len(reply.receipts)) for reply in replies] == [("Here", 1)] * 2 + [("There", 1)] * 2

@@ -9,7 +9,6 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 from ...kernel import Pacer, Workers
 from ...ports.transport import PushingBody, WireResponse
 from .connection import UnreachableError
-from .dialler import Dialler
 from .parser import ResponseParser
 from .poller import Poller
 from .route import Route
@@ -23,7 +22,7 @@ class DirectConnector:
     """Makes an endpoint's connections, and has what they share."""
 
     def __init__(self, route: Route) -> None:
-        self._route, self._dialler = route, Dialler(route.host, route.port)
+        self._route = route
         self._urgent = Poller(reads_a_second=4000, longest_period=0.055)
         self._patient = Poller(reads_a_second=1000, longest_period=0.06)  # for replies whose tokens nobody waits for
         self._places, self._pacer = anyio.Semaphore(MOST_CONNECTING), Pacer(CONNECTS_PER_PASS)
@@ -42,7 +41,7 @@ class DirectConnector:
 
     async def _open(self) -> Stream:
         route = self._route
-        stream = Stream(await self._dialler.dial())
+        stream = await Stream.connect(route.host, route.port)
         try:
             if route.tls:
                 self._handshakes = self._handshakes or Workers("tls", 1)

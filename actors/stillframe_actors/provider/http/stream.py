@@ -1,9 +1,12 @@
 """A socket, with or without TLS, from which all that has arrived is read in one call."""
 
+import os
 import socket
 import ssl
+from typing import Self
 
 import anyio
+from anyio.abc import SocketAttribute
 
 from ...kernel import Workers
 from .poller import Poller
@@ -16,10 +19,21 @@ class Stream:
     """Every fault of the network or of TLS is an OSError."""
 
     def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
         self.socket = sock
         self.ended = False  # the other side has closed it
         self._tls: ssl.SSLObject | None = None
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+
+    @classmethod
+    async def connect(cls, host: str, port: int) -> Self:
+        """Let anyio resolve the name and try its addresses, and then take over the socket that it connected."""
+        connected = await anyio.connect_tcp(host, port)
+        try:
+            return cls(socket.socket(fileno=os.dup(connected.extra(SocketAttribute.raw_socket).fileno())))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await connected.aclose()
 
     async def readable(self, poller: Poller) -> None:
         await poller.watch(self.socket, lambda: True)
