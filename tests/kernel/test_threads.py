@@ -102,3 +102,18 @@ async def test_a_burst_goes_on_a_few_at_a_time():
             await anyio.lowlevel.checkpoint()
             seen.append(len(passed) - before)
     assert 0 < max(seen) <= 10  # on trio, a task can run first in one pass and last in the next
+
+
+async def test_an_item_that_waits_for_company_does_not_hold_back_one_that_is_posted(workers):
+    batches = []
+    batcher = Batcher(workers, lambda items: batches.append(items) or items, patience=3600)
+    async with anyio.create_task_group() as tasks:
+        for number in range(20):
+            tasks.start_soon(batcher.submit, number)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(batcher.submit, "patient")
+        await anyio.wait_all_tasks_blocked()
+        with anyio.fail_after(20):
+            await batcher.post("posted").wait()
+        tasks.cancel_scope.cancel()
+    assert batches[-1] == ["patient", "posted"]

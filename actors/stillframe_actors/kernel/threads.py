@@ -85,8 +85,8 @@ class Batcher(Generic[T, R]):
     An item is always handled by a batch that starts after it was submitted. `handle` returns one outcome
     for each item; an exception among them fails that item alone.
 
-    Where a batch costs much more than an item, give it `patience`. After a crowded batch, the next then waits that
-    many seconds for its own crowd.
+    Where a batch costs much more than an item, give it `patience`. If the last batch was crowded, a `submit` that
+    finds the thread idle then waits that many seconds for company. `post` and `start` never wait.
     """
 
     def __init__(self, workers: Workers, handle: Handler[T, R], patience: float = 0) -> None:
@@ -94,7 +94,7 @@ class Batcher(Generic[T, R]):
         self._handle = handle
         self._patience, self._crowded = patience, False
         self._waiting: list[tuple[T, Promise[R]]] = []
-        self._busy = False
+        self._busy = self._gathering = False
         self._moved: anyio.Event | None = None
 
     async def caught_up(self) -> None:
@@ -105,15 +105,16 @@ class Batcher(Generic[T, R]):
 
     async def submit(self, item: T) -> R:
         promise = self.queue(item)
-        if not self._busy:
-            self._busy = True
+        if not self._busy and not self._gathering:
+            self._gathering = True
             try:
                 if self._crowded and self._patience:
                     await anyio.sleep(self._patience)
                 else:
                     await cancel_shielded_checkpoint()  # tasks that woke together submit together
             finally:
-                self._flush()
+                self._gathering = False
+                self.start()
         return await promise.wait()
 
     def post(self, item: T) -> Promise[R]:

@@ -68,6 +68,7 @@ class SqlStore:
 
     async def close(self) -> None:
         self.ledger.write_soon()
+        self._writer.hurry()
         await self._search.close()
         for threads in (self._writing, self._checking, self._reading):
             await threads.close(CLOSE_SECONDS)

@@ -47,6 +47,10 @@ class Writer:
     def post(self, write: Write) -> Promise[Any]:
         return self._writes.post(write)
 
+    def hurry(self) -> None:
+        """Start the writes that are waiting for company."""
+        self._writes.start()
+
     async def submit(self, write: Write, carrying: Iterable[StoredMessage] = ()) -> Any:
         """Wait until it is committed. Large writes go one at a time, so that no small one waits for more than one."""
         if sum(attached_bytes(message) + 4 * weigh(message) for message in carrying) < LARGE_BYTES:
