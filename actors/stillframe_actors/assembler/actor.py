@@ -213,11 +213,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
         """Read the memory files that are not in `kept`."""
         writer, found = self._peers.memory(self._profile), dict(kept)
         due = [target for target, name in MEMORY_FILES.items() if name not in kept]
-        reads = [(target, await writer.post(Read(target, settings))) for target in due]
-        for target, entries in reads:
+        for target in due:
             name, limit = MEMORY_FILES[target], char_limit(settings, target)
             try:
-                text = DELIMITER.join(await entries.wait())
+                text = DELIMITER.join(await writer.ask(Read(target, settings)))
             except SourceError as error:
                 found[name] = Document(name, None, (Notice(name, str(error)),))
                 continue
