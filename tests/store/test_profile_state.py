@@ -80,6 +80,15 @@ async def test_a_saved_key_can_name_a_variable(on, home, provider):
     assert files_holding(home, "sk-secret") == [home / ".env"]
 
 
+async def test_a_blank_setting_leaves_the_choice_to_the_layers_below():
+    async with Runtime(model=ScriptedModel("ok", "ok"), config=OFF) as runtime:
+        await runtime.memory("alice").add("user", "Has asthma")
+        for saved, remembers in ((True, True), ("", False)):
+            await runtime.save_config("alice", {"memory": {"memory_enabled": saved}})
+            reply = await (await runtime.session(profile="alice")).send("Hello")
+            assert ("USER.md" in reply.receipts[0].sources) == remembers
+
+
 async def test_a_runtime_without_a_home_keeps_settings_and_profiles_in_ram():
     async with Runtime(model=ScriptedModel("ok")) as runtime:
         await runtime.memory("Ada Lovelace").add("user", "Has asthma")

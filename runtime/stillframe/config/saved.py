@@ -39,6 +39,7 @@ def checked(config: object) -> dict[str, Any]:
         raise ConfigError(f"config cannot be saved as JSON: {error}") from None
     if isinstance(plain.get("model"), str):
         plain["model"] = {"default": plain["model"]}
+    plain = _blank_as_null(plain)
     for path, value in _leaves("", plain):
         for start, reason in _NOT_SAVED.items():
             if f"{path}.".startswith(f"{start}."):
@@ -75,6 +76,14 @@ def merge(saved: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]
 def check_size(config: Mapping[str, Any]) -> None:
     if len(msgspec.json.encode(config)) > MAX_BYTES:
         raise ConfigError(f"a profile's saved configuration is limited to {MAX_BYTES // 1024} KiB")
+
+
+def _blank_as_null(config: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+    """Make a blank setting, as a form sends one, take its key out. Stored, it would undo the root's setting too."""
+    return {
+        key: _blank_as_null(value, 1) if depth > 1 and isinstance(value, dict) else None if value == "" else value
+        for key, value in config.items()
+    }
 
 
 def _may_be_key(path: str, value: object) -> bool:
