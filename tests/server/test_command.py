@@ -86,7 +86,11 @@ def test_sigterm_lets_turns_finish_and_a_second_signal_interrupts_the_rest(home,
 
 
 @pytest.mark.parametrize(
-    "text", ["", "- a-key", "alice: 123", "alice: a\nalice: b", "alice: [", "alice: []", "default: a"]
+    "text",
+    [
+        *("", "- a-key", "alice: 123", "alice: a\nalice: b", "alice: [", "alice: []", "default: a", "1001: a"),
+        *("alice:", "alice: ${ALICE_KEY}", "alice: old, new", "alice\xa0: a", "alice: !!bool a"),
+    ],
 )
 def test_a_bad_file_of_keys_gets_one_line_that_names_it(home, text):
     arguments = ["serve", "--home", str(home), "--port", "0", "--profile-keys", str(write(home / "keys.yaml", text))]

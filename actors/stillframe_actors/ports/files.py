@@ -76,7 +76,7 @@ def parse_yaml(text: str, path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SourceError(f"{path}{line}: {error.problem}{_invisible_cause(text)}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError) as error:  # the last two are for a value that belies its tag
         raise SourceError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 

@@ -21,6 +21,7 @@ from stillframe_actors.ports.files import parse_yaml, read_text, stamp
 from stillframe_actors.values.errors import ConfigError, StillframeError
 
 from .. import arguments
+from ..config import variables
 
 VARIABLE = "STILLFRAME_API_KEY"
 RELOAD_SECONDS = 1.0
@@ -143,6 +144,23 @@ def read_profile_keys(path: Path, may_be_empty: bool = False) -> dict[str, str |
         raise ConfigError(f"{path} holds no keys; expected `PROFILE: KEY` lines")
     for profile, given in found.items():
         keys = given if (given or may_be_empty) and isinstance(given, list) else [given]
-        if not all(isinstance(text, str) for text in (profile, *keys)):
-            raise ConfigError(f"{path}: {profile!r} needs a key or a list of keys; put numbers in quotes")
+        if problem := _entry_problem(profile, keys):
+            raise ConfigError(f"{path}: {profile!r} {problem}")
     return found
+
+
+def _entry_problem(profile: object, keys: list[object]) -> str | None:
+    if not isinstance(profile, str):
+        return "is not read as a name; put the profile's name in quotes"
+    if profile != profile.strip():
+        return "begins or ends with a space"
+    for key in keys:
+        if key is None or key == []:
+            return "has no key; to withdraw its keys, delete the line"
+        if not isinstance(key, str):
+            return "needs a key or a list of keys; put numbers in quotes"
+        if variables.VARIABLE.fullmatch(key):
+            return "names a variable, which this file does not expand; write the key itself"
+        if not _KEY.fullmatch(key):
+            return "needs a key of 1 to 512 ASCII characters without spaces, or a list such as [old, new]"
+    return None
