@@ -164,6 +164,15 @@ def test_a_missing_trace_and_an_empty_folder_are_refused(loadtest, tmp_path):
     assert "holds no .json files" in loadtest.refusal("--trace", tmp_path)
 
 
+def test_no_trace_in_a_folder_is_passed_over(loadtest, tmp_path):
+    for name in ("a.json", "b.JSON", "c.jsonl"):
+        write(tmp_path / name, weka(asked(0, 1)))
+    write(tmp_path / "._a.json", "a file manager's notes")
+    assert loadtest.report("--trace", tmp_path)["requests"] == 3
+    write(tmp_path / "d.json", "")
+    assert "d.json is empty" in loadtest.refusal("--trace", tmp_path)
+
+
 def test_a_report_never_overwrites_its_trace(loadtest, tmp_path):
     trace = write(tmp_path / "t.csv", text := HEADER + "0,a,5,1\n")
     assert "would be overwritten" in loadtest.refusal("--trace", trace, "--html", trace)

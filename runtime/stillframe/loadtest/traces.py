@@ -72,14 +72,12 @@ class _WekaSession(Struct):
 def read_trace(path: Path, block_tokens: int | None) -> tuple[Format, Iterator[Request]]:
     """Open a trace. `path` is a file, or a folder of WEKA files. A trace that names its own block size keeps it."""
     if path.is_dir():
-        files = sorted(path.glob("*.json"))
+        files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in (".json", ".jsonl"))
         if not files:
             raise SourceError(f"{path} holds no .json files; give a trace file, or a folder of WEKA sessions")
         return "weka", _by_time(request for file in files for request in _weka(file, _lines(file), block_tokens))
     lines = _lines(path)
-    first = next(lines, None)
-    if first is None:
-        raise SourceError(f"{path} is empty")
+    first = next(lines)
     lines, opening = itertools.chain([first], lines), first[1].strip()
     if not opening.startswith("{"):
         return "csv", _refuse_serial_dates(path, _by_time(_csv(path, lines, block_tokens or BLOCK_TOKENS)))
@@ -89,7 +87,8 @@ def read_trace(path: Path, block_tokens: int | None) -> tuple[Format, Iterator[R
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+    """The lines that are not blank, with their numbers. A file without any is an error."""
+    empty = True
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_CHARS), ""), 1):
@@ -98,9 +97,12 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                 if not line.isascii() and clean(line) != line:
                     raise SourceError(f"{path}, line {number}: not UTF-8 text; decompress it, or save it as UTF-8")
                 if not line.isspace():
+                    empty = False
                     yield number, line
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror}") from error
+    if empty:
+        raise SourceError(f"{path} is empty")
 
 
 def _decode(text: str, kind: type[T], where: str) -> T:
