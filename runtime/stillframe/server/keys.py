@@ -152,8 +152,8 @@ def read_profile_keys(path: Path, may_be_empty: bool = False) -> dict[str, str |
 def _entry_problem(profile: object, keys: list[object]) -> str | None:
     if not isinstance(profile, str):
         return "is not read as a name; put the profile's name in quotes"
-    if profile != profile.strip():
-        return "begins or ends with a space"
+    if profile.strip(" ") != profile.strip():
+        return "begins or ends with an unusual space"
     for key in keys:
         if key is None or key == []:
             return "has no key; to withdraw its keys, delete the line"
