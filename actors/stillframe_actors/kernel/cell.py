@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 
 from ..values.errors import ActorCrashedError, ClosedError, StillframeError
 from .actor import Actor
+from .event_loop import cancel_scope
 from .promise import Promise
 
 MAILBOX_CAPACITY = 1024
@@ -89,7 +90,7 @@ class Cell:
         self, reply: Promise[Any], work: Callable[..., Awaitable[object]], args: tuple[object, ...]
     ) -> None:
         """Do a child's work in the current task. It counts as a child, and is cancelled as one."""
-        with anyio.CancelScope() as self._children[reply]:
+        with cancel_scope() as self._children[reply]:
             await self._child(reply, work, args)
 
     def _start(self) -> None:

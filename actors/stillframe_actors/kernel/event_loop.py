@@ -1,9 +1,12 @@
-"""What anyio has no public call for, or none that is cheap enough for each token, in each event loop's own way."""
+"""What anyio has no public call for, or none that is cheap enough for each turn, in each event loop's own way."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
+from typing import cast
 
+import anyio
 import sniffio
 
 
@@ -16,6 +19,16 @@ def loop_clock() -> Callable[[], float]:
     import asyncio
 
     return asyncio.get_running_loop().time
+
+
+def cancel_scope(seconds: float | None = None, shield: bool = False) -> anyio.CancelScope:
+    """Return `anyio.move_on_after`'s scope, without its wrapper on trio. `anyio.CancelScope()` is set up twice."""
+    if sniffio.current_async_library() == "trio":
+        import trio
+
+        deadline = math.inf if seconds is None else trio.current_time() + seconds
+        return cast("anyio.CancelScope", trio.CancelScope(deadline=deadline, shield=shield))
+    return anyio.move_on_after(seconds, shield=shield)
 
 
 def thread_safe_scheduler() -> Callable[[Callable[[], None]], None]:

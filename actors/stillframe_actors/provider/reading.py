@@ -9,9 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-import anyio
-
-from ..kernel.event_loop import loop_clock
+from ..kernel.event_loop import cancel_scope, loop_clock
 from ..ports.transport import Transport, WireRequest, WireResponse
 from ..values.errors import ProviderError
 from ..values.exchange import Attempt, Completion
@@ -34,7 +32,7 @@ class _Timer:
         self._now = loop_clock()
         self._last_output = self._now()
         self._deadline = self._last_output + self._silence
-        self.scope = anyio.CancelScope(deadline=self._deadline)
+        self.scope = cancel_scope(self._silence)
         self.kept_alive = False  # the deadline is the one for a reply without output
         self._settled_until = -math.inf  # until then, further output leaves the deadline where it is
 

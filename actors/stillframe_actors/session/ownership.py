@@ -10,6 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from ..kernel import Promise
+from ..kernel.event_loop import cancel_scope
 from ..peers import Peers
 from ..ports.profile import Profile
 from ..ports.store import Change, Commit, Lease, Resumed, SessionKey, Standing, Store
@@ -137,7 +138,7 @@ class Ownership:
         """Like `commit`, but return None if refused. It cannot be cancelled, so the caller always knows what landed."""
         commit = Commit(state.lease, self.peers.clock.now(), state.context.end, change)
         try:
-            with anyio.CancelScope(shield=True):
+            with cancel_scope(shield=True):
                 landed = await self.store(state.lease).commit(commit)
         except StoreError:
             self.mailbox.tell(Lost(state.lease))

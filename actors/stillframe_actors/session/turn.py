@@ -13,6 +13,7 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from ..kernel import Promise
+from ..kernel.event_loop import cancel_scope
 from ..messages import Decision, Send, View
 from ..ports.store import Bookmark, Change, TurnRecord
 from ..reentry import Caller, enter_turn
@@ -65,7 +66,7 @@ class Turn(TurnLoop):
         self.feed.end_with(answer)
         self._emit = Emitter(self.feed, send.parent.emit if send.parent else None)
         self._asker = Asker(ownership, self.feed, send.streamed, self._emit, backoff)
-        self._scope = anyio.CancelScope()
+        self._scope = cancel_scope()
         self._ended: anyio.Event | None = None  # made only if someone has to wait
         self._text = ""
         self._stop: StopReason = "interrupted"

@@ -171,18 +171,24 @@ class ChatDecoder(Decoder):
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._reasoning.setdefault(field, []).append(thought)
             self.on_reasoning(thought)
-        if isinstance(delta.content, list):
-            self._extend_parts(delta.content)
-        elif delta.content:
-            self._tags.feed(delta.content, self)
+        if content := delta.content:
+            if not isinstance(content, str):
+                self._extend_parts(content)
+            elif self._tags.passed:
+                self.on_text(content)
+            else:
+                self._tags.feed(content, self)
         if delta.refusal:
             self._refused = True
             self.on_text(delta.refusal)
-        for piece in delta.tool_calls or ():
-            self._extend_call(piece)
-        for detail in delta.reasoning_details or ():
-            self._extend_details(detail)
-        self._extra_content = delta.extra_content or self._extra_content
+        if delta.tool_calls:
+            for piece in delta.tool_calls:
+                self._extend_call(piece)
+        if delta.reasoning_details:
+            for detail in delta.reasoning_details:
+                self._extend_details(detail)
+        if delta.extra_content:
+            self._extra_content = delta.extra_content
 
     def _extend_parts(self, parts: list[_Part]) -> None:
         for part in parts:

@@ -12,16 +12,17 @@ _CLOSED_ONLY = re.compile(r"\n</think>\n\n")
 class ThinkTags:
     """Sorts streamed text into reasoning and answer. Only a tag that opens the reply counts, however it is split."""
 
-    __slots__ = ("_closing", "_held", "_opening", "_state", "reasoning")
+    __slots__ = ("_closing", "_held", "_opening", "_state", "passed", "reasoning")
 
     def __init__(self, tag: str) -> None:
         self._opening, self._closing = f"<{tag}>", f"</{tag}>"
-        self._state: Literal["before", "inside", "after", "text"] = "before"
+        self._state: Literal["before", "inside", "after"] = "before"
+        self.passed = False  # all that follows is the answer
         self._held = ""  # what may yet turn out to be a part of a tag
         self.reasoning: list[str] = []
 
     def feed(self, piece: str, decoder: Decoder) -> None:
-        if self._state == "text":
+        if self.passed:
             decoder.on_text(piece)
             return
         rest, self._held = self._held + piece, ""
@@ -32,7 +33,7 @@ class ThinkTags:
             elif self._opening.startswith(start) and len(rest) < 64:
                 self._held = rest
             else:
-                self._state = "text"
+                self.passed = True
                 decoder.on_text(rest)
         if self._state == "inside":
             thought, closed, rest = rest.partition(self._closing)
@@ -42,7 +43,7 @@ class ThinkTags:
                 thought, self._held = thought[:start_at], thought[start_at:]
             self._reason(thought, decoder)
         if self._state == "after" and (rest := rest.lstrip()):
-            self._state = "text"
+            self.passed = True
             decoder.on_text(rest)
 
     def flush(self, decoder: Decoder) -> None:
