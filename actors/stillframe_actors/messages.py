@@ -139,6 +139,7 @@ class Inspect(Request[View], frozen=True):
 
     may_store: bool = True  # False moves the session off the disk first, since a summary is conversation too
     between_turns: bool = False  # refuse, and claim nothing, if any process is at a turn
+    check: bool = True  # False takes a stored session as it is in RAM, and leaves it to the commit to find it outdated
 
 
 class Review(Request[None], frozen=True):

@@ -80,6 +80,23 @@ async def test_a_saved_key_can_name_a_variable(on, home, provider):
     assert files_holding(home, "sk-secret") == [home / ".env"]
 
 
+async def test_a_refresh_takes_in_what_a_replica_has_done_since(start, provider):
+    async with start() as runtime, start() as replica:
+        await runtime.memory("alice").add("user", "Has asthma")
+        here, there = [await each.session("s", profile="alice") for each in (runtime, replica)]
+        await here.send("First")
+        await there.send("Second")
+        await replica.save_config("alice", {"memory": {"user_char_limit": 5}})
+        rebuilt = await here.refresh()
+        await here.send("Third")
+    assert rebuilt.generation == 1 and "over its limit of 5" in str(rebuilt.notices)
+    assert [each["content"] for each in provider.last.messages if each["role"] == "user"] == [
+        "First",
+        "Second",
+        "Third",
+    ]
+
+
 async def test_a_blank_setting_leaves_the_choice_to_the_layers_below():
     async with Runtime(model=ScriptedModel("ok", "ok"), config=OFF) as runtime:
         await runtime.memory("alice").add("user", "Has asthma")

@@ -121,9 +121,10 @@ class AssemblerActor(Actor[AssemblerMessage]):
                 self._seen[name] = text
 
     async def _assemble(self, message: Assemble) -> tuple[Snapshot, Sources]:
+        check = self._begin_check(self._watched.paths) if self._watched else None  # first, to share the look's hop
         if message.look or self._profile.behind:
             await self._profile.look()
-        watched = await self._watch()
+        watched = await self._watch(check)
         sources = await self._gather(watched, message.setup, message.previous, exact=True, without=message.without)
         if message.sent:
             await self._show_versions(sources)

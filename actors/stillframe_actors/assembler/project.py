@@ -19,7 +19,7 @@ _NESTED_NAMES = (*_AGENTS, *_CLAUDE, ".cursorrules")
 _NOT_OURS = frozenset({"node_modules", "site-packages", "vendor", "third_party", ".git", ".venv", "venv"})
 
 
-def read_project(key: tuple[str, str | None, int], previous: object) -> tuple[Document, ...]:
+def read_project(key: tuple[str, str | None, int], previous: tuple[Document, ...] | None) -> tuple[Document, ...]:
     """Read the files of the first kind that has any, outermost first, after unusable ones that would have won.
 
     `key` holds the working folder, the agent's home and the most characters to take from one file.
@@ -29,9 +29,10 @@ def read_project(key: tuple[str, str | None, int], previous: object) -> tuple[Do
         return (Document("cwd", None, (Notice("cwd", f"{cwd} is not a folder, so no project file is loaded"),)),)
     folders = _up_to_git_root(cwd)
     unusable: list[Document] = []
+    known = {document.name: document for document in previous or ()}
     for names in _PROJECT_KINDS:
         for level, folder in enumerate(folders):
-            for nearest in _candidates(folder, names, limit, folders[-1]):
+            for nearest in _candidates(folder, names, limit, folders[-1], known):
                 if not nearest.text:
                     unusable.append(nearest)
                     continue
@@ -66,12 +67,17 @@ def _with_imports(path: Path, document: Document, imports: Imports) -> list[Docu
 
 
 def _up_to_git_root(cwd: Path) -> list[Path]:
-    chain = [cwd, *cwd.parents]
-    root = next((index for index, folder in enumerate(chain) if os.path.exists(f"{folder}/.git")), 0)
-    return chain[: root + 1]
+    chain = [str(cwd)]
+    while not os.path.exists(f"{chain[-1]}/.git"):
+        if (parent := os.path.dirname(chain[-1])) == chain[-1]:
+            return [cwd]
+        chain.append(parent)
+    return list(map(Path, chain))
 
 
-def _candidates(folder: Path, names: tuple[str, ...], limit: int, project: Path) -> Iterator[Document]:
+def _candidates(
+    folder: Path, names: tuple[str, ...], limit: int, project: Path, known: dict[str, Document]
+) -> Iterator[Document]:
     if names == (".cursorrules",):
         paths = [folder / names[0], *sorted(folder.glob(".cursor/rules/*.mdc"))]
         parts = [part for path in paths if (part := read_document(path, names[0], limit, project))]
@@ -80,7 +86,7 @@ def _candidates(folder: Path, names: tuple[str, ...], limit: int, project: Path)
             yield cut(names[0], "\n\n".join(part.text for part in parts if part.text) or None, limit, notices)
         return
     present = (name for name in names if not is_absent(f"{folder}/{name}"))
-    yield from filter(None, (read_document(folder / name, name, limit, project) for name in present))
+    yield from filter(None, (read_document(folder / name, name, limit, project, known.get(name)) for name in present))
 
 
 def find_rules(cwd: str, paths: tuple[str, ...], home: str | None) -> list[Injection | Notice]:

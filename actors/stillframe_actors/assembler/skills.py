@@ -58,18 +58,17 @@ def scan(root: str, previous: Scan | None) -> Scan:
     A usable file is parsed only if its stamp changed. If no stamp did, no folder is listed, and `previous` is returned.
     """
     previous = previous or {}
-    unchanged = {path: known for path, known in previous.items() if _still_holds(path, *known)}
+    unchanged = {  # A failure may pass with no change to a stamp, so it never holds. An int stamp is an errno.
+        path: known
+        for path, known in previous.items()
+        if stamp(path) == known[0] and type(known[0]) is not int and type(known[1]) is not Notice
+    }
     if previous and len(unchanged) == len(previous):
         return previous
     found: Scan = {}
     for path, category in _skill_files(root, (), found):
         found[path] = unchanged.get(path) or (stamp(path), _parse(Path(path), category))
     return previous if found == previous else found
-
-
-def _still_holds(path: str, then: Hashable, outcome: Skill | Notice | None) -> bool:
-    """A failure may pass with no change to a stamp, so it never holds. A stamp that is an int is an errno."""
-    return not isinstance(outcome, Notice) and not isinstance(then, int) and stamp(path) == then
 
 
 def scan_external(root: str, previous: Scan | None) -> Scan:

@@ -44,7 +44,7 @@ class SourceCache:
             read_at, results[reading] = self._results.get(reading, (-math.inf, None))
             if exact or not 0 <= now - read_at < LAG_SECONDS:
                 due[reading] = results[reading]
-        for reading, result in (await self._reads.submit(due)).items() if due else ():
+        for reading, result in (await self._reads.post(due).wait()).items() if due else ():
             results[reading], self._results[reading] = result, (now, result)
             self._results.move_to_end(reading)
             if len(self._results) > CAPACITY:

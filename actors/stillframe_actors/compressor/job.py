@@ -4,6 +4,7 @@ The session goes on meanwhile, and turns down a plan that no longer fits it. The
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import anyio
@@ -26,7 +27,7 @@ from ..ports.store import SessionKey, Store
 from ..reentry import Caller, enter_turn
 from ..values import refusals
 from ..values.context import Prompt, Trigger
-from ..values.errors import CompressionError, ContextOverflowError, NothingToSummariseError, ProviderError
+from ..values.errors import CompressionError, ConfigError, ContextOverflowError, NothingToSummariseError, ProviderError
 from ..values.events import Notice, Rebuilt
 from ..values.exchange import CANCELLED, Completion
 from ..values.rebuilds import forced_rebuild
@@ -75,6 +76,9 @@ class Job:
             return await self._rebuild(view, frame.cut, frame.lead, trigger)
 
         async with self._locks.refresh:
+            with suppress(ConfigError):  # an outdated view may name an agent that is gone
+                if rebuilt := await attempt(await self._session.ask(Inspect(check=False))):
+                    return rebuilt
             return await self._until_it_fits(attempt)
 
     async def rewind(self, turns: int) -> Rebuilt:
@@ -263,10 +267,7 @@ class Job:
     async def _rebuild(self, view: View, cut: int, lead: tuple[Injection, ...], trigger: Trigger) -> Rebuilt | None:
         """Assemble a snapshot and send it. This comes last, so that it has every write made while the summary ran."""
         context, assembler = view.prompt.context, self._peers.assembler(self._profile)
-        look = trigger != "refresh" or not view.lease.durable  # or the lease's check has only just looked
-        snapshot, sources = await assembler.ask(
-            message := Assemble(view.setup, context.snapshot, look=look, sent=False)
-        )
+        snapshot, sources = await assembler.ask(message := Assemble(view.setup, context.snapshot, sent=False))
         old, new = context.snapshot.model, snapshot.model
         if old.without and trigger != "refresh" and (old.name, old.endpoint) == (new.name, new.endpoint):
             snapshot, sources = await assembler.ask(replace(message, without=old.without))

@@ -23,7 +23,9 @@ DURING_TURN = "a session cannot be rewound while a turn is running; wait for it,
 
 async def inspect(ownership: Ownership, message: Inspect) -> View:
     """Show the committed state. It waits for a turn only to claim or move the session, so a summary need not."""
-    state = await ownership.still_owned()
+    state = ownership.mailbox.state
+    if message.check or not (state and state.lease.durable):
+        state = await ownership.still_owned()
     if state is None or (state.lease.durable and not message.may_store):
         state = await ownership.mailbox.tell(Exclusive(partial(_own, ownership, message))).wait()
     return state.view()

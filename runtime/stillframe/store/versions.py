@@ -79,8 +79,9 @@ def seed(sql: Sql, profile: str, target: Target, history: list[tuple[StoredVersi
 
 
 def _notice(sql: Sql, profile: str, target: Target, text: str, at: float, after: Tip) -> Tip | None:
-    states.lock(sql, profile)
-    if _tip(sql, profile, target) != after:
+    epoch = states.lock(sql, profile)
+    number, latest = _latest(sql, profile, target)
+    if Tip(number, latest.version if latest else None, epoch) != after:
         return None
     add(sql, profile, target, after.number + 1, version := _version(text, Author("file", at)))
     return Tip(after.number + 1, version.version, after.epoch)
