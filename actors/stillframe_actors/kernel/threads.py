@@ -27,6 +27,7 @@ Handler = Callable[[list[T]], Sequence[R | Exception]]
 BATCH_SIZE = 500
 SHORT_QUEUE = 64
 CROWD = 8
+WAITS = 4  # on a busy event loop each lasts a pass, and a crowd can be several passes behind its first item
 
 # Simulated time runs jobs inline: no clock can tell how long a thread should take, and threads finish in any order.
 make_executor: ContextVar[Callable[[int, str], Executor]] = ContextVar("make_executor", default=ThreadPoolExecutor)
@@ -85,8 +86,8 @@ class Batcher(Generic[T, R]):
     An item is always handled by a batch that starts after it was submitted. `handle` returns one outcome
     for each item; an exception among them fails that item alone.
 
-    Where a batch costs much more than an item, give it `patience`. If the last batch was crowded, a `submit` that
-    finds the thread idle then waits that many seconds for company. `post` and `start` never wait.
+    Where a batch costs much more than an item, give it `patience`. If the last batch was crowded, `submit` then holds
+    the next for up to about that many seconds, until it is crowded too. `post` and `start` end that wait.
     """
 
     def __init__(self, workers: Workers, handle: Handler[T, R], patience: float = 0) -> None:
@@ -105,17 +106,22 @@ class Batcher(Generic[T, R]):
 
     async def submit(self, item: T) -> R:
         promise = self.queue(item)
-        if not self._busy and not self._gathering:
+        if not self._gathering and (not self._busy or (self._crowded and self._patience)):
             self._gathering = True
             try:
                 if self._crowded and self._patience:
-                    await anyio.sleep(self._patience)
+                    await self._wait_for_company()
                 else:
                     await cancel_shielded_checkpoint()  # tasks that woke together submit together
             finally:
-                self._gathering = False
                 self.start()
         return await promise.wait()
+
+    async def _wait_for_company(self) -> None:
+        for _ in range(WAITS):
+            await anyio.sleep(self._patience / WAITS)
+            if not 0 < len(self._waiting) < CROWD:
+                return
 
     def post(self, item: T) -> Promise[R]:
         """Submit an item without waiting. It is handled before, or together with, any that is submitted later."""
@@ -131,6 +137,7 @@ class Batcher(Generic[T, R]):
 
     def start(self) -> None:
         """See to it that all that is queued gets handled."""
+        self._gathering = False
         if self._waiting and not self._busy:
             self._busy = True
             self._flush()
@@ -155,7 +162,7 @@ class Batcher(Generic[T, R]):
                 promise.fail(outcome)
             else:
                 promise.resolve(outcome)
-        self._busy = bool(self._waiting)
+        self._busy = bool(self._waiting) and not self._gathering
         if self._busy:
             self._flush()
 

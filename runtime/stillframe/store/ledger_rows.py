@@ -29,6 +29,7 @@ FIGURES = UsageRow.__struct_fields__[UsageRow.__struct_fields__.index("requests"
 _DOLLARS = ("cost", "lost_cost")
 COLUMNS = ", ".join(("profile", "at", "id", *_LABELS, *FIGURES))
 _SUMS = ", ".join(f"sum({name})" if name in _DOLLARS else f"CAST(sum({name}) AS bigint)" for name in FIGURES)
+_WITH_NAMES = "RETURNING profile, (SELECT 1 FROM ledger_names$slots AS n WHERE n.owner = ledger.profile)"
 
 # SQLite steps from one profile to the next and reads each one's range. PostgreSQL has its own index on time.
 _ANY_PROFILE = (
@@ -63,13 +64,10 @@ def _dollars(amount: float | None) -> float:
 def add(sql: Sql, rows: Sequence[Row]) -> set[str]:
     """Insert those of the rows that are new, and return the profiles among them that have no name yet."""
     unnamed: set[str] = set()
+    returning = _WITH_NAMES if any(row[0] != ROOT for row in rows) else ""
     for first in range(0, len(rows), ROWS_PER_STATEMENT):
         clause, parameters = values(rows[first : first + ROWS_PER_STATEMENT])
-        added = sql(
-            f"INSERT INTO ledger ({COLUMNS}) {clause} ON CONFLICT DO NOTHING "
-            "RETURNING profile, (SELECT 1 FROM ledger_names$slots AS n WHERE n.owner = ledger.profile)",
-            parameters,
-        )
+        added = sql(f"INSERT INTO ledger ({COLUMNS}) {clause} ON CONFLICT DO NOTHING {returning}", parameters)
         unnamed.update(profile for profile, named in added if not named)
     return unnamed - {ROOT, NOBODY}
 

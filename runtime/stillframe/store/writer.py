@@ -53,7 +53,7 @@ class Writer:
 
     async def submit(self, write: Write, carrying: Iterable[StoredMessage] = ()) -> Any:
         """Wait until it is committed. Large writes go one at a time, so that no small one waits for more than one."""
-        if sum(attached_bytes(message) + 4 * weigh(message) for message in carrying) < LARGE_BYTES:
+        if sum([attached_bytes(message) + 4 * weigh(message) for message in carrying]) < LARGE_BYTES:
             return await self._writes.submit(write)
         async with self._large:
             return await self._writes.submit(write)

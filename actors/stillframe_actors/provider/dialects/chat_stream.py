@@ -119,12 +119,15 @@ class ChatDecoder(Decoder):
         self._refused = self._counted = False
 
     def feed(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self.ended = True
-            return
-        if data.startswith(b"["):  # Gemini wraps an error in a list
-            raise faults.from_stream(data)
-        chunk = decode_event(_CHUNK, data)
+        try:
+            chunk = _CHUNK.decode(data)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            if data == b"[DONE]":
+                self.ended = True
+                return
+            if data.startswith(b"["):  # Gemini wraps an error in a list
+                raise faults.from_stream(data) from None
+            chunk = decode_event(_CHUNK, data)
         if chunk.usage or chunk.x_groq or chunk.timings:
             self._count(chunk)
         if chunk.error or chunk.object == "error" or (chunk.x_groq and chunk.x_groq.error):
